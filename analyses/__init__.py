@@ -1,0 +1,1 @@
+"""Frames to frames and verdicts, with no files and no printing."""

@@ -1,0 +1,1 @@
+"""Explains which Mixture-of-Experts fast paths stayed dormant."""

@@ -1,0 +1,1 @@
+"""A MoE expert matmul on the GPU that reports its dispatch decisions."""

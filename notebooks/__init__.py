@@ -1,0 +1,1 @@
+"""Investigations for JupyterLab, copied out by `moetrace lab`."""

@@ -1,0 +1,1 @@
+"""Files to polars frames, one module a format, with no judgement."""

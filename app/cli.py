@@ -1,0 +1,60 @@
+"""The command line. Only the chosen command's module is imported, so that `--help` answers at once."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from moetrace.rules.errors import MoetraceError
+from moetrace.safe_text import printable
+
+COMMANDS = {
+    "explain": "say which fast path stayed dormant, why, what it cost and what to change",
+    "whatif": "decide every execution again under other settings",
+    "compare": "tell whether a change helped, with confidence intervals",
+    "survey": "explain many captures and give one table",
+    "slots": "simulate an expert cache on a routing trace: how many slots?",
+    "export": "write a capture's frames as Parquet, or its timeline for Perfetto",
+    "lab": "investigate a capture in JupyterLab",
+    "record": "run a command under nsys with telemetry on",
+    "run": "run a MoE stack on the instrumented kernels (needs a GPU)",
+    "bench": "time the instrumented kernels' paths and switches (needs a GPU)",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    args = _parser(arguments[0] if arguments else None).parse_args(arguments)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except MoetraceError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="moetrace", description="Explains why the fast paths of a Mixture-of-Experts model stayed dormant."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
+        if name == chosen:
+            module = import_module(f"moetrace.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _fail(message: str) -> int:
+    print(f"moetrace: {printable(message)}", file=sys.stderr)
+    return 2

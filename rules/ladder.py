@@ -1,0 +1,77 @@
+"""The dispatch ladder of MUL_MAT_ID: which path and which MMVQ variant a node takes."""
+
+from dataclasses import dataclass
+
+from moetrace.rules import grouped
+from moetrace.rules.ceilings import BASE_CEILING, mmvq_ceiling
+from moetrace.rules.node import Node, Setup
+from moetrace.rules.tensor_cores import mmf_accepts, mmq_accepts
+
+PATHS = ("mmvq", "mmvf", "mmq", "mmf", "sync_fallback")
+VARIANTS = ("single", "grouped", "moe", "tokenwise", "generic")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`path` is None where a missing fact decides it. `reason` is what the fork prints; `failed` is every gate."""
+
+    path: str | None
+    variant: str | None
+    reason: str | None
+    mmvq_max: int
+    failed: tuple[str, ...]
+
+
+def decide(node: Node, setup: Setup) -> Decision:
+    ceiling = mmvq_ceiling(node.type, setup)
+    reasons = grouped.failed_reasons(node, setup) if setup.producer.is_fork else ()
+    failed = grouped.unprinted_blockers(node.quantized, node.width, ceiling) + reasons
+    if node.width > ceiling:
+        return Decision(path_above_mmvq(node, setup), None, None, ceiling, failed)
+    variant, reason = _mmvq_variant(node, setup, reasons)
+    return Decision("mmvq", variant, reason, ceiling, failed)
+
+
+def path_above_mmvq(node: Node, setup: Setup) -> str | None:
+    if not node.quantized and (node.fused or (setup.device.is_amd and node.width <= BASE_CEILING)):
+        return "mmvf"
+    path, accepts = ("mmq", mmq_accepts) if node.quantized else ("mmf", mmf_accepts)
+    accepted = accepts(node, setup)
+    return None if accepted is None else path if accepted else "sync_fallback"
+
+
+def _mmvq_variant(node: Node, setup: Setup, reasons: tuple[str, ...]) -> tuple[str, str | None]:
+    producer, switches = setup.producer, setup.switches
+    if node.width == 1:
+        return ("legacy_moe", "width_lt_2") if producer.is_fork and producer.version == 1 else ("single", None)
+    if not producer.is_fork:
+        return "moe", None
+    if not reasons:
+        return "grouped", None
+    if not producer.fork_since(3):
+        return "legacy_moe", reasons[0]
+    if switches.tokenwise:
+        return "tokenwise", reasons[0]
+    return "moe" if switches.moe_kernel or node.width > BASE_CEILING else "generic", reasons[0]
+
+
+def fuses_gate_up(gate: Node, setup: Setup) -> bool:
+    """Whether gate, up and their GLU become one launch, given that the graph has them in a form that allows it."""
+    if not setup.switches.fusion:
+        return False
+    device = setup.device
+    if not gate.quantized:
+        vector_kernel_accepts = gate.type == "f32" or device.cc < 800 or (gate.rows is not None and gate.rows <= 512)
+        return gate.width == 1 and vector_kernel_accepts
+    if not device.is_amd and device.cc <= 600:
+        return False
+    if not setup.producer.is_fork:
+        return gate.width == 1
+    decision = decide(gate, setup)
+    return decision.path == "mmvq" and not (setup.producer.fork_since(5) and decision.variant == "grouped")
+
+
+def uses_stream_k(node: Node, setup: Setup) -> bool:
+    """For a node on MMQ. The fork's switch compares ne11 (1 or top_k), not the width."""
+    hardware = setup.device.cc >= 700 or setup.device.amd_family in ("CDNA", "CDNA3")
+    return hardware and node.ne11 > setup.switches.stream_k_off_up_to_ne11

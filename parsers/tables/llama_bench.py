@@ -1,0 +1,120 @@
+"""llama-bench in its Markdown, CSV and JSON forms."""
+
+import re
+from collections.abc import Mapping
+from itertools import takewhile
+
+from moetrace.parsers.tables.grids import Grid
+from moetrace.parsers.tables.lines import Lines
+from moetrace.parsers.tables.numbers import Numbers
+from moetrace.parsers.tables.parameters import canonical, parameter_list, text_of
+from moetrace.parsers.tables.records import Record, Row, Table
+
+TOOL = "llama-bench"
+
+# Markdown leaves out a column whose value is the default.
+_DEFAULT_BATCHES = {"n_batch": 2048, "n_ubatch": 512}
+_NOT_PARAMETERS = re.compile(
+    r"model|backend|gpu|test|test_time|size|params|num_of_par|model_(size|n_params).*|build_.*|n_(prompt|gen|depth)"
+    r"|.*_(ns|ts)|t/s.*|speedup"
+)
+# Older builds print `pp 512`; ik_llama.cpp prints `tg128@pp512` for generation after a prompt.
+_TEST = re.compile(r"(?:pp(?P<pp>\d{1,9}))?\+?(?:tg(?P<tg>\d{1,9}))?(?:@(?:d|pp)(?P<depth>\d{1,9}))?")
+_PLUS_MINUS = re.compile(r"\s*(?:\+/?-|[^\x00-\x7f\s\u2019]+|\?+)\s*")  # also as a wrong code page shows it
+_BUILD = r"\bbuild: (\w+) \(\d+\)"
+
+
+def from_markdown(grid: Grid, lines: Lines) -> Table | None:
+    rate_key = next((key for key in ("t/s", "tk/s") if grid.has("test", key)), None)
+    if rate_key is None:
+        return None
+    rates = {record.line: _PLUS_MINUS.split(record.fields.get(rate_key, "")) for record in grid.records}
+    numbers = Numbers(lines.file, (part for parts in rates.values() for part in parts))
+    footers = lines.matching(_BUILD, after=grid.line, before=grid.end)
+    build = re.findall(_BUILD, footers[0][1], re.IGNORECASE)[0] if footers else None
+
+    def convert(record: Record) -> list[Row]:
+        mean, *spread = rates[record.line]
+        row = row_of_test(record, numbers, numbers.positive(mean, record.line))
+        return [row | {"rate_stddev": numbers.optional(spread[0], record.line) if spread else None, "build": build}]
+
+    return Table(TOOL, "benchmarks", grid.line, unread_lines=grid.unread_lines).filled(grid.records, convert)
+
+
+def row_of_test(record: Record, numbers: Numbers, rate: float) -> Row:
+    """A row whose `test` column names it. Columns to the right of that one are results, not settings."""
+    fields = canonical(dict(takewhile(lambda item: item[0] != "test", record.fields.items())))
+    test = _TEST.fullmatch(re.sub(r"\s", "", record.fields["test"].lower()))
+    if test is None:
+        raise ValueError(record.fields["test"])
+    prompt, generated, depth = (int(count or 0) for count in test.groups())
+    return _row(fields, (prompt, generated, depth), rate, numbers, record.line) | {"lists_defaults": False}
+
+
+def from_csv(grid: Grid, lines: Lines) -> Table | None:
+    if not grid.has("avg_ts", "n_prompt", "n_gen"):
+        return None
+    numbers = grid.numbers(lines.file, "avg_ts", "stddev_ts", "avg_ns", "stddev_ns")
+    table = Table(TOOL, "benchmarks", grid.line, unread_lines=grid.unread_lines)
+    return table.filled(grid.records, lambda record: [_full_row(record, numbers)])
+
+
+def from_json(records: list[Record], unread_lines: list[int], file: str) -> Table | None:
+    records = [record for record in records if {"avg_ts", "avg_ns", "samples_ns"} & record.fields.keys()]
+    if not records:
+        return None
+    table = Table(TOOL, "benchmarks", records[0].line, unread_lines=unread_lines)
+    return table.filled(records, lambda record: [_full_row(record, Numbers(file))])
+
+
+def _full_row(record: Record, numbers: Numbers) -> Row:
+    fields, line = canonical(record.fields), record.line
+    prompt, generated, depth = (numbers.whole(fields.get(key) or 0, line) for key in ("n_prompt", "n_gen", "n_depth"))
+    if "@" in str(fields.get("test", "")) and prompt and generated and not depth:
+        prompt, depth = 0, prompt  # ik_llama.cpp's -gp times the generation alone
+    listed = fields.get("samples_ns")
+    samples = [numbers.positive(sample, line) for sample in listed] if isinstance(listed, list) and listed else None
+    if "avg_ts" in fields or (samples is None and "avg_ns" not in fields):
+        rate = numbers.positive(fields["avg_ts"], line)
+    else:
+        times = samples or [numbers.positive(fields["avg_ns"], line)]
+        rate = sum((prompt + generated) * 1e9 / time for time in times) / len(times)
+    return _row(fields, (prompt, generated, depth), rate, numbers, line) | {
+        "samples_ns": samples,
+        "rate_stddev": numbers.optional(fields.get("stddev_ts"), line),
+        "build": text_of(fields.get("build_commit")),
+        "lists_defaults": True,
+    }
+
+
+def _row(fields: Mapping[str, object], tokens: tuple[int, int, int], rate: float, numbers: Numbers, line: int) -> Row:
+    prompt, generated, depth = tokens
+    if not prompt and not generated:
+        raise ValueError(tokens)
+    batch = min(
+        numbers.whole(fields.get(name) or default, line) or default for name, default in _DEFAULT_BATCHES.items()
+    )
+    width = None if prompt and generated else min(prompt, batch) or 1
+    at_depth = f" @ d{depth}" if depth else ""
+    return {
+        "test": "+".join(f"{name}{count}" for name, count in (("pp", prompt), ("tg", generated)) if count) + at_depth,
+        "sweep": None if width is None else ("pp" if prompt else "tg") + at_depth,
+        "model": text_of(fields.get("model")),
+        "backend": text_of(fields.get("backend")) or _backend_of_flags(fields),
+        "gpu": text_of(fields.get("gpu")),
+        "parameters": parameter_list(
+            {key: value for key, value in fields.items() if not _NOT_PARAMETERS.fullmatch(key)}
+        ),
+        "width": width,
+        "steps": None if width is None else (prompt + generated) / width,
+        # The mean of the rates suffers less from the slow first repetition than avg_ns does.
+        "time_ns": (prompt + generated) * 1e9 / rate,
+        "rate": rate,
+        "rate_unit": "t/s",
+    }
+
+
+def _backend_of_flags(fields: Mapping[str, object]) -> str | None:
+    """Builds before late 2024, and ik_llama.cpp, have a true-or-false field per backend."""
+    names = ("CUDA", "Vulkan", "Metal", "SYCL")
+    return next((name for name in names if str(fields.get(name.lower())).lower() in ("1", "true")), None)

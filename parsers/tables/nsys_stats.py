@@ -1,0 +1,143 @@
+"""The kernel and API summaries of `nsys stats`: CSV, the boxed table and aligned columns, with or without a header."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median
+
+from moetrace.parsers.tables.grids import Grid
+from moetrace.parsers.tables.lines import Lines
+from moetrace.parsers.tables.numbers import Numbers
+from moetrace.parsers.tables.records import Record, Row, Table, column_key
+
+TOOL = "nsys stats"
+
+_NS_PER = {"ns": 1.0, "nsec": 1.0, "us": 1e3, "usec": 1e3, "ms": 1e6, "msec": 1e6, "s": 1e9, "sec": 1e9}
+_TIMES = {
+    "total_time": "total_ns",
+    "duration": "total_ns",
+    "avg": "mean_ns",
+    "average": "mean_ns",
+    "med": "median_ns",
+    "min": "min_ns",
+    "minimum": "min_ns",
+    "max": "max_ns",
+    "maximum": "max_ns",
+}
+_TIME_KEY = re.compile(rf"({'|'.join(_TIMES)})(?:_({'|'.join(_NS_PER)}))?")
+_API_NAME = re.compile(r"cu(?:da)?[A-Z]\w+")
+_COPY = re.compile(r"\[CUDA (?:mem|Unified)", re.IGNORECASE)
+
+_CELL = r"[0-9][0-9.,'\u2019\u00a0\u202f]*"
+_COLUMN_ROW = rf"(?:^|[ \t])([0-9]{{1,3}}[.,][0-9]%?(?:[ \t]+{_CELL}){{5,13}})[ \t]+([^0-9 \t].*)"
+_COLUMN_HEADER = r"time ?\(%\)  +total time"
+_COLUMN_CUT = rf"^[ \t]*[0-9]{{1,3}}[.,][0-9](?:[ \t]+{_CELL}){{1,13}}[ \t]*$"
+# By the count of numbers before the name: early 2021, later 2021, and 2022 onwards.
+_HEADERLESS = {
+    6: ("time_%", "total_time", "instances", "avg", "min", "max"),
+    7: ("time_%", "total_time", "instances", "avg", "min", "max", "stddev"),
+    8: ("time_%", "total_time", "instances", "avg", "med", "min", "max", "stddev"),
+}
+_HEADERLESS[14] = _HEADERLESS[8]  # followed by a grid and a block
+# Without a header, a row of these reports looks like a kernel's. They hold ranges, copies and calls to the system.
+_NOT_A_KERNEL = re.compile(r"(?:PushPop|StartEnd|CUDA_\w+|MEMORY_OPER)\s|\[CUDA ")
+_SIGNATURE = re.compile(r"[(<]|_kernel|gemm|mul_mat")
+
+
+def from_grid(grid: Grid, lines: Lines) -> list[Table]:
+    numbers = grid.numbers(lines.file, *(key for key in grid.titles if key != "name"))
+    if grid.has("name", "grdx", "corrid"):
+        return [_summed_launches(grid, numbers)]
+    frame = _frame_of(list(grid.titles))
+    if frame is None:
+        return []
+    table = Table(TOOL, frame, grid.line, unread_lines=grid.unread_lines)
+    return [table.filled(grid.records, lambda record: [_row(record, numbers)])]
+
+
+def _frame_of(keys: list[str]) -> str | None:
+    """None for nsys's other reports. Only its names tell the report of system calls from that of CUDA calls."""
+    if "name" not in keys or not any(key.startswith("total_time") for key in keys) or "category" in keys:
+        return None
+    return "api_summary" if {"num_calls", "calls"} & set(keys) else "kernel_summary" if "instances" in keys else None
+
+
+def _row(record: Record, numbers: Numbers) -> Row:
+    fields, line = record.fields, record.line
+    times = {}
+    for key, cell in fields.items():
+        if (time := _TIME_KEY.fullmatch(key)) and (value := numbers.optional(cell, line)) is not None:
+            times[_TIMES[time[1]]] = numbers.real(value * _NS_PER[time[2] or "ns"], line)
+    percent = numbers.optional(fields.get("time_%"), line)
+    calls = numbers.whole(fields.get("instances") or fields.get("num_calls") or fields.get("calls", 1), line)
+    if not fields["name"] or not calls:
+        raise ValueError(line)
+    share = None if percent is None else round(percent / 100, 6)
+    return times | {"name": fields["name"], "share": share, "total_ns": round(times["total_ns"]), "calls": calls}
+
+
+def _summed_launches(grid: Grid, numbers: Numbers) -> Table:
+    """`cuda_gpu_trace` lists every launch, but not its process or graph, so it can only stand in for a summary."""
+    table = Table(TOOL, "kernel_summary", grid.line, unread_lines=grid.unread_lines)
+    kernels = (record for record in grid.records if not _COPY.match(record.fields.get("name", "")))
+    launches = defaultdict(list)
+    for row in table.filled(kernels, lambda record: [_row(record, numbers)]).rows:
+        launches[row["name"]].append(row)
+    whole = sum(row["total_ns"] for row in table.rows) or 1
+    table.rows = []
+    for rows in launches.values():
+        times = [row["total_ns"] for row in rows]
+        spread = {"median_ns": float(median(times)), "min_ns": float(min(times)), "max_ns": float(max(times))}
+        table.rows.append(rows[0] | spread | {"share": sum(times) / whole, "total_ns": sum(times), "calls": len(times)})
+    return table
+
+
+def from_columns(lines: Lines) -> Iterator[Table]:
+    rows = lines.matching(f"{_COLUMN_ROW}|{_COLUMN_CUT}")
+    if not rows:
+        return
+    headers = lines.matching(_COLUMN_HEADER)
+    blocks = defaultdict(list)
+    for line, text in rows:
+        blocks[max((header for header in headers if header[0] < line), default=(0, ""))].append((line, text))
+    for (line, header), block in blocks.items():
+        titles = re.split(r"\s{2,}", header[header.lower().find("time") :].strip()) if header else []
+        yield from _column_tables(line or block[0][0], [column_key(title) for title in titles], block, lines.file)
+
+
+def _column_tables(start: int, keys: list[str], block: list[tuple[int, str]], file: str) -> Iterator[Table]:
+    frame = _frame_of(keys)
+    if keys and frame is None:
+        return
+    records, cut_lines = [], []
+    for line, text in block:
+        match = re.search(_COLUMN_ROW, text)
+        cells = re.split(r"[ \t]+", match[1]) if match else []
+        names = [key for key in keys if key not in ("name", "gridxyz", "blockxyz")] or _HEADERLESS.get(len(cells), ())
+        if match and names and len(cells) in (len(names), len(names) + 6):
+            records.append(Record(line, dict(zip(names, cells, strict=False)) | {"name": match[2].strip()}))
+        else:
+            cut_lines.append(line)
+    numbers = Numbers(file, (cell for record in records for key, cell in record.fields.items() if key != "name"))
+    table = Table(TOOL, frame or "", start, unread_lines=cut_lines)
+    table.filled(records, lambda record: [_row(record, numbers)])
+    yield from [table] if frame else _split_headerless(table)
+
+
+def _split_headerless(table: Table) -> Iterator[Table]:
+    """Rows of numbers prove little, so each must add up and one must bear the name of a kernel or a CUDA call."""
+    rows = [row for row in table.rows if _adds_up(row) and not _NOT_A_KERNEL.match(row["name"])]
+    calls = [row for row in rows if _API_NAME.fullmatch(row["name"])]
+    kernels = [row for row in rows if not _API_NAME.fullmatch(row["name"])]
+    if calls:
+        yield Table(TOOL, "api_summary", calls[0]["line"], calls)
+    if any(_SIGNATURE.search(row["name"]) for row in kernels):
+        yield Table(TOOL, "kernel_summary", kernels[0]["line"], kernels, table.unread_lines)
+
+
+def _adds_up(row: Row) -> bool:
+    return bool(abs(row["total_ns"] / row["calls"] - row.get("mean_ns", 0)) <= 0.01 * row.get("mean_ns", 0) + 1)
+
+
+def is_cuda_report(table: Table) -> bool:
+    return table.frame != "api_summary" or any(_API_NAME.match(row["name"]) for row in table.rows)

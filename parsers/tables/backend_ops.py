@@ -21,7 +21,8 @@ def from_console(lines: Lines) -> Table | None:
     """The label is flushed before the run, so a log line can come between it and its result."""
     if not lines.matching(r"s/run\b"):
         return None
-    records, unread = [], []
+    records = []
+    unread: list[int] = []
     state: dict[str, str | None] = {"backend": None, "gpu": None}
     label, label_line = None, 0
     for line, text in lines.matching("|".join((_LABEL, _RESULT, _BACKEND, _DESCRIPTION))):

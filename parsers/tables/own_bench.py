@@ -12,7 +12,8 @@ TOOL = "moetrace bench"
 FORMAT_VERSION = 1
 
 _TEXTS = ("arm", "type", "path", "variant")
-_COUNTS = ("width", "top_k", "n_experts", "rows", "k", "registers")
+_COUNTS = ("width", "top_k", "n_experts", "rows", "k", "registers", "shards")
+_REALS = ("read_limit_gb_s", "occupancy", "empty_tile_share", "empty_shard_share")
 
 
 def from_json(text: str, file: str) -> Table | None:
@@ -41,6 +42,7 @@ def _row(record: Record, numbers: Numbers) -> Row:
     return {
         **{name: text_of(fields.get(name)) for name in _TEXTS},
         **{name: numbers.whole(fields[name], line) for name in _COUNTS if fields.get(name) is not None},
+        **{name: numbers.optional(fields.get(name), line) for name in _REALS},
         "test": text_of(fields["name"]),
         "sweep": " ".join(filter(None, (text_of(fields.get("shape")), text_of(fields.get("type"))))) or None,
         "op": "MUL_MAT_ID",
@@ -52,7 +54,6 @@ def _row(record: Record, numbers: Numbers) -> Row:
         "samples_ns": samples,
         "rate": numbers.optional(fields.get("gb_s"), line),
         "rate_unit": "GB/s",
-        "read_limit_gb_s": numbers.optional(fields.get("read_limit_gb_s"), line),
-        "occupancy": numbers.optional(fields.get("occupancy"), line),
+        "stream_k": fields["stream_k"] if isinstance(fields.get("stream_k"), bool) else None,
         "control": fields.get("control") is True,
     }

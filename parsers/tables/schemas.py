@@ -1,7 +1,10 @@
 """The frames that tables are read into."""
 
+from typing import Any
+
 import polars as pl
 
+_PARAMETERS: Any = pl.List(pl.Struct({"name": pl.String, "value": pl.String}))
 _SUMMARY = pl.Schema(
     {
         "file": pl.String,
@@ -39,7 +42,7 @@ SCHEMAS = {
             "backend": pl.String,
             "gpu": pl.String,
             "build": pl.String,
-            "parameters": pl.List(pl.Struct({"name": pl.String, "value": pl.String})),
+            "parameters": _PARAMETERS,
             "lists_defaults": pl.Boolean,  # false where parameters at their default are left out
             "op": pl.String,
             "type": pl.String,
@@ -59,6 +62,10 @@ SCHEMAS = {
             "read_limit_gb_s": pl.Float64,
             "registers": pl.Int64,
             "occupancy": pl.Float64,
+            "stream_k": pl.Boolean,
+            "shards": pl.Int64,
+            "empty_tile_share": pl.Float64,
+            "empty_shard_share": pl.Float64,
             "control": pl.Boolean,
         }
     ),

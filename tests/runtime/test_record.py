@@ -1,0 +1,182 @@
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+
+from moetrace.parsers.nsys.program import find_nsys
+
+NSYS = find_nsys()
+needs_nsys = pytest.mark.skipif(NSYS is None, reason="nsys is not installed")
+MODES = [pytest.param(["--log-only"], id="log"), pytest.param([], id="nsys", marks=needs_nsys)]
+
+TELEMETRY = "[dflash-mmid] event=mmvq type=q4_K width=1 pairs=8 variant=single\n"
+TALKER = f"""
+import os, sys
+print(*(os.environ[prefix + "_MMID_TELEMETRY"] for prefix in ("DFLASH", "LUCE")), os.environ["GGML_CUDA_MOE_MM_DEBUG"])
+sys.stderr.write({TELEMETRY!r} + "loading\\n")
+sys.exit(3)
+"""
+SERVER = """
+import signal, time
+got = []
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda number, _: got.append(number))
+print("ready", flush=True)
+while not got:
+    time.sleep(0.01)
+time.sleep(0.3)
+print("stopped by", got)
+"""
+
+
+def manifest(folder):
+    return json.loads((folder / "recording.json").read_text())
+
+
+def start_server(folder, options):
+    command = [
+        sys.executable,
+        "-m",
+        "moetrace",
+        "record",
+        "--out",
+        folder,
+        *options,
+        "--",
+        sys.executable,
+        "-c",
+        SERVER,
+    ]
+    recorder = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+    assert recorder.stdout.readline() == b"ready\n"
+    return recorder
+
+
+def fake_nsys(tmp_path, script):
+    program = tmp_path / "nsys"
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    return program
+
+
+@pytest.mark.parametrize("options", MODES)
+def test_keeps_both_streams_and_the_exit_status(cli, tmp_path, options):
+    folder = tmp_path / "100%p of it"
+    outcome = cli("record", "--out", folder, *options, "--", sys.executable, "-c", TALKER)
+    assert outcome.status == 3
+    assert (folder / "stdout.log").read_text() == outcome.out == "1 1 1\n"
+    assert (folder / "stderr.log").read_text() == TELEMETRY + "loading\n"
+    assert "loading" in outcome.err
+    assert "dflash" not in outcome.err
+    files = ["stderr.log", "stdout.log", *([] if options else ["trace.sqlite"])]
+    assert sorted(path.name for path in folder.iterdir()) == ["recording.json", *files]
+    assert manifest(folder).items() >= {"moetrace_recording": 1, "complete": True, "files": files}.items()
+
+
+@needs_nsys
+def test_keeps_ranges_and_dispatch_variables_but_no_secret(cli, tmp_path, monkeypatch):
+    pytest.importorskip("nvtx")
+    monkeypatch.setenv("HUB_TOKEN", "secret-in-environment")
+    monkeypatch.setenv("DFLASH_MMID_GROUPED", "0")
+    program = "import nvtx; nvtx.push_range('step step=0', domain='moetrace'); nvtx.pop_range('moetrace')"
+    folder = tmp_path / "secret-in-path"
+    assert cli("record", "--out", folder, "--", sys.executable, "-c", program, "--key=secret-in-argument").status == 0
+    written = b"".join(path.read_bytes() for path in folder.iterdir())
+    assert b"secret-in" not in written
+    assert b"HUB_TOKEN" not in written
+    assert manifest(folder)["settings"]["DFLASH_MMID_GROUPED"] == "0"
+    with closing(sqlite3.connect(folder / "trace.sqlite")) as trace:
+        ranges = trace.execute("SELECT value FROM NVTX_EVENTS JOIN StringIds ON id = textId").fetchall()
+        metadata = {value for (value,) in trace.execute("SELECT value FROM META_DATA_CAPTURE")}
+    assert ranges == [("step step=0",)]
+    assert {"Node", 'DFLASH_MMID_GROUPED="0"'} <= metadata
+
+
+@needs_nsys
+def test_keeps_the_report_on_request_with_a_warning(cli, tmp_path):
+    outcome = cli("record", "--out", tmp_path, "--keep-report", "--", "true")
+    assert {"trace.nsys-rep", "trace.sqlite"} <= set(manifest(tmp_path)["files"])
+    assert "whole environment" in outcome.err
+
+
+@pytest.mark.parametrize("options", MODES)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_passes_a_signal_on_once_and_keeps_the_recording(tmp_path, options, number):
+    with start_server(tmp_path, options) as recorder:
+        os.killpg(recorder.pid, number)  # as a terminal does
+        assert recorder.wait(60) == 0
+    assert (tmp_path / "stdout.log").read_text() == f"ready\nstopped by [{number:d}]\n"
+    assert manifest(tmp_path).items() >= {"complete": True, "interrupted": True}.items()
+    assert (tmp_path / "trace.sqlite").exists() == (not options)
+
+
+def test_a_killed_recording_does_not_read_as_whole(tmp_path):
+    command = ["sh", "-c", "echo started; kill -KILL $PPID"]
+    subprocess.run([sys.executable, "-m", "moetrace", "record", "--log-only", "--out", tmp_path, "--", *command])
+    assert manifest(tmp_path)["complete"] is False
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".unfinished", "recording.json"]
+    assert (tmp_path / ".unfinished" / "stdout.log").read_text() == "started\n"
+
+
+def test_goes_on_when_the_terminal_closes(tmp_path):
+    with start_server(tmp_path, ["--log-only"]) as recorder:
+        recorder.stdout.close()
+        time.sleep(0.1)
+        recorder.send_signal(signal.SIGINT)
+        assert recorder.wait(60) == 0
+    assert "stopped by" in (tmp_path / "stdout.log").read_text()
+
+
+def test_without_nsys_records_the_log_and_says_so(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("moetrace.parsers.nsys.program.find_nsys", lambda _: None)
+    outcome = cli("record", "--out", tmp_path, "--", "echo", "$HOME; `id`")
+    assert "nsys was not found" in outcome.err
+    assert (tmp_path / "stdout.log").read_text() == "$HOME; `id`\n"
+
+
+def test_a_broken_nsys_costs_only_the_trace(cli, tmp_path):
+    nsys = fake_nsys(tmp_path, "echo unknown option; exit 1")
+    outcome = cli("record", "--out", tmp_path / "out", "--nsys", nsys, "--", "echo", "hello")
+    assert (outcome.status, outcome.out) == (0, "hello\n")
+    assert "unknown option" in outcome.err
+
+
+def test_a_report_that_cannot_be_exported_is_kept(cli, tmp_path):
+    script = (
+        '[ $1 = export ] && { echo half >trace.sqlite; exit 1; }; echo report >"${6#--output=}"; shift 6; exec "$@"'
+    )
+    outcome = cli("record", "--out", tmp_path / "out", "--nsys", fake_nsys(tmp_path, script), "--", "true")
+    assert manifest(tmp_path / "out")["files"] == ["stderr.log", "stdout.log", "trace.nsys-rep"]
+    assert "could not be exported" in outcome.err
+
+
+def test_overwrites_nothing(cli, tmp_path):
+    own_file = tmp_path / "stderr.log"
+    assert cli("record", "--log-only", "--out", tmp_path, "--", "sh", "-c", f"echo mine >'{own_file}'").status == 0
+    assert "recorded-stderr.log" in manifest(tmp_path)["files"]
+    for taken in (tmp_path, own_file):
+        outcome = cli("record", "--out", taken, "--", "true")
+        assert outcome.status == 2
+        assert "not an empty folder" in outcome.err
+    assert own_file.read_text() == "mine\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"), [([], "nothing to record"), (["no-such-program"], "no such"), (["A=1", "true"], "before")]
+)
+def test_a_bad_command_leaves_no_folder(cli, tmp_path, command, message):
+    outcome = cli("record", "--out", tmp_path / "out", "--", *command)
+    assert outcome.status == 2
+    assert message in outcome.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_needs_no_polars(tmp_path):
+    program = "import sys; sys.modules['polars'] = None; from moetrace.cli import main; sys.exit(main())"
+    assert subprocess.run([sys.executable, "-c", program, "record", "--out", tmp_path, "--", "true"]).returncode == 0

@@ -1,0 +1,12 @@
+// MMVQ with a team for each token in every block. An expert is read once for each token that chose it.
+// Grid: (shares of the rows, slots).
+#include "strip_stream.cuh"
+
+extern "C" __global__ void __launch_bounds__(512) KERNEL_NAME(const __grid_constant__ Problem p) {
+    await_inputs();
+    const int pair = team() * p.top_k + blockIdx.y, expert = p.expert_of(pair);
+    const GlobalColumn column(p, pair);
+    StripStream stream(p, blockIdx.x, gridDim.x, strips(p), 1, [&](int strip) { return Strip(p, expert, strip); });
+    stream.start();
+    while (stream.task < strips(p)) stream.multiply_into(column, pair, stream.task);
+}

@@ -1,0 +1,119 @@
+// Every line of inline PTX. The tests replace this one file to run the kernels on a CPU.
+// A u32 that holds two 16-bit floats is called a pair of halves; BFLOAT selects bf16 for activations and products.
+#pragma once
+
+#if BFLOAT
+#define HALF "bf16"
+#else
+#define HALF "f16"
+#endif
+#ifndef L2_HINT
+#define L2_HINT 1
+#endif
+#if L2_HINT == 0
+#define L2_PREFETCH ""
+#elif L2_HINT == 1
+#define L2_PREFETCH ".L2::128B"
+#else
+#define L2_PREFETCH ".L2::256B"
+#endif
+
+inline u8* dynamic_shared() {
+    extern __shared__ uint4 memory[];
+    return reinterpret_cast<u8*>(memory);
+}
+
+// First statement of every kernel. A launch that overlaps its predecessor waits here until that one has finished.
+inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+inline void named_barrier(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+inline u64 evict_first() {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+// Copies `size` of 16 bytes and zeroes the rest.
+template <bool READ_ONCE> inline void copy_async(void* to, const void* from, int size) {
+    if constexpr (READ_ONCE)
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint" L2_PREFETCH " [%0], [%1], 16, %2, %3;"
+                     ::"r"(shared_address(to)), "l"(from), "r"(size), "l"(evict_first()) : "memory");
+    else
+        asm volatile("cp.async.cg.shared.global" L2_PREFETCH " [%0], [%1], 16, %2;"
+                     ::"r"(shared_address(to)), "l"(from), "r"(size) : "memory");
+}
+
+inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING> inline void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+inline void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
+// For data read once: leaves L1 to the activations.
+inline uint4 load_streaming(const void* from) {
+    uint4 v;
+    asm volatile("ld.global.L1::no_allocate" L2_PREFETCH ".v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from));
+    return v;
+}
+
+// (a & mask) | bits in one instruction; the compiler makes two of it when both are constants.
+inline u32 and_or(u32 a, u32 mask, u32 bits) {
+    u32 r;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(r) : "r"(a), "r"(mask), "r"(bits));
+    return r;
+}
+
+inline u32 sub2(u32 a, u32 b) {
+    u32 r;
+    asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
+    return r;
+}
+
+inline u32 mul2(u32 a, u32 b) {
+    u32 r;
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
+    return r;
+}
+
+inline u32 fma2(u32 a, u32 b, u32 c) {
+    u32 r;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(c));
+    return r;
+}
+
+// One half of a pair, twice. Folds into the operand of the next instruction.
+inline u32 twice(u32 pair, int which) {
+    u32 r;
+    if (which == 0) asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}" : "=r"(r) : "r"(pair));
+    else asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}" : "=r"(r) : "r"(pair));
+    return r;
+}
+
+inline u32 pack(float low, float high) {
+    u32 r;
+    asm("cvt.rn." HALF "x2.f32 %0, %2, %1;" : "=r"(r) : "f"(low), "f"(high));
+    return r;
+}
+
+inline float2 unpack(u32 pair) {
+    if constexpr (BFLOAT) return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+    float2 r;
+    asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(r.x), "=f"(r.y) : "r"(pair));
+    return r;
+}
+
+inline void mma_16x8x16(float4& sum, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}

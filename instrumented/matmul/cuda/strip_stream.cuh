@@ -1,0 +1,103 @@
+// What the MMVQ kernels share: a team of warps that streams strips past a few columns of activations.
+//
+// A block is (32, warps of a team, teams). The warps of a team take a strip's slices in turn. Each has its own ring of
+// STAGES slices, filled by cp.async and running ahead across strips, so they meet only to add up their sums.
+// Dynamic shared memory: the rings, the teams' sums, then what the kernel keeps.
+#pragma once
+#include "strip.cuh"
+
+inline int team() { return threadIdx.z; }
+inline int teams() { return blockDim.z; }
+inline int team_rank() { return threadIdx.y; }
+inline int team_size() { return blockDim.y; }
+
+// Activations that quantize.cu has left in global memory, as the only column.
+struct GlobalColumn {
+    const uint4* halves;
+    float undo;
+    GlobalColumn(const Problem& p, int pair)
+        : halves(p.halves + u64(p.input_of(pair)) * (p.padded_k / 8)), undo(p.scales[p.input_of(pair)]) {}
+    float2 scales(int) const { return {undo, undo}; }
+};
+
+// A team's tasks are first, first + stride, ... below end. locate(task) gives the strip of one.
+template <class Locate> class StripStream {
+    const Problem& p;
+    const Locate locate;
+    const int stride, end, sum_lanes;
+    u8* const ring;
+    int task_ahead, slice_ahead, stage = 0, round = 0;
+    Strip ahead;
+
+    void fetch_next() {
+        if (task_ahead < end) {
+            if (slice_ahead == team_rank()) ahead = locate(task_ahead);
+            ahead.fetch(p, slice_ahead, ring + stage * STRIP_BYTES);
+            slice_ahead += team_size();
+            if (slice_ahead >= slices(p)) slice_ahead = team_rank(), task_ahead += stride;
+        }
+        commit_copies();
+        stage = stage + 1 == STAGES ? 0 : stage + 1;
+    }
+
+    float4* sums() const { return (float4*)(dynamic_shared() + warps() * STAGES * STRIP_BYTES); }
+
+    // Rounds alternate between two buffers, so one barrier a round is enough.
+    void add_team(float4& sum) {
+        if (team_size() == 1) return;
+        const int slot = 8 * part() + quad();
+        float4* of_team = sums() + (2 * team() + round++ % 2) * team_size() * sum_lanes + slot;
+        if (slot < sum_lanes) of_team[team_rank() * sum_lanes] = sum;
+        named_barrier(1 + team(), 32 * team_size());
+        if (team_rank() == 0 && slot < sum_lanes)
+            for (int other = 1; other < team_size(); ++other) sum += of_team[other * sum_lanes];
+    }
+
+public:
+    int task;
+
+    StripStream(const Problem& p, int first, int stride, int end, int columns, Locate locate)
+        : p(p), locate(locate), stride(stride), end(end), sum_lanes(8 * ceil_div(columns, 2)),
+          ring(dynamic_shared() + warp() * STAGES * STRIP_BYTES), task_ahead(first), slice_ahead(team_rank()), task(first) {}
+
+    u8* free_memory() const { return (u8*)(sums() + 2 * warps() * sum_lanes); }
+
+    void start() {
+#pragma unroll 1
+        for (int i = 0; i < STAGES; ++i) fetch_next();
+    }
+
+    // Does the current task and moves on. The sums are whole in the team's first warp.
+    template <class Columns> float4 multiply(const Columns& columns) {
+        const Strip strip = locate(task);
+        float4 sum = {};
+#pragma unroll 1
+        for (int slice = team_rank(); slice < slices(p); slice += team_size()) {
+            uint4 x[Format::STEPS];
+            for (int step = 0; step < Format::STEPS; ++step) x[step] = columns.halves[32 * slice + position(part(), step)];
+            const float2 scale = columns.scales(slice);
+            await_copies<STAGES - 1>();
+            __syncwarp();
+            Format upper, lower;
+            strip.open(p, slice, ring + stage * STRIP_BYTES, upper, lower);
+            float4 chains[2] = {};
+#pragma unroll
+            for (int step = 0; step < Format::STEPS; ++step)
+                multiply_step(chains[step % 2], upper.decode(step), lower.decode(step), x[step]);
+            __syncwarp();
+            fetch_next();
+            chains[0] += chains[1];
+            sum += {chains[0].x * scale.x, chains[0].y * scale.y, chains[0].z * scale.x, chains[0].w * scale.y};
+        }
+        add_team(sum);
+        task += stride;
+        return sum;
+    }
+
+    // The same for a single column, which is stored.
+    template <class Column> void multiply_into(const Column& column, int pair, int strip) {
+        const bool exists = locate(task).rows > 0;
+        const float4 sum = multiply(column);
+        if (exists && team_rank() == 0 && part() == 0) store_column(p, pair, strip, sum.x, sum.z);
+    }
+};

@@ -6,6 +6,7 @@ import re
 from moetrace.parsers.tables.records import Record
 
 _OBJECT_START = re.compile(r'\{\s*"')
+_STRING_OR_BRACE = re.compile(r'(?<=: )"[^"\n]*"|[{}]')  # a brace inside a string value is not one
 _LONGEST_RECORD = 1 << 20
 
 
@@ -15,7 +16,7 @@ def find_records(text: str, mark: str) -> tuple[list[Record], list[int]]:
     records, unread = [], []
     line, counted, position = 1, 0, 0
     while (found := text.find(f'"{mark}"', position)) >= 0:
-        start = text.rfind("{", position, found)
+        start = _enclosing_brace(text, max(position, found - _LONGEST_RECORD), found)
         position = found + 1
         if start < 0 or not _OBJECT_START.match(text, start):
             continue
@@ -32,3 +33,14 @@ def find_records(text: str, mark: str) -> tuple[list[Record], list[int]]:
             records.append(Record(line, fields))
             position = start + length
     return records, unread
+
+
+def _enclosing_brace(text: str, earliest: int, key: int) -> int:
+    """Where the object that holds the key starts, past any objects nested in it before the key; -1 if nowhere."""
+    opened = []
+    for token in _STRING_OR_BRACE.finditer(text, earliest, key):
+        if token[0] == "{":
+            opened.append(token.start())
+        elif token[0] == "}" and opened:
+            opened.pop()
+    return opened[-1] if opened else -1

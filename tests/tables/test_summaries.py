@@ -22,7 +22,8 @@ FORMS = {
     f"   80.0  4,800,000  1,200  4,000.0  3,000  9,000  {KERNEL}",
     "with launch shapes": HEADER.replace("Name", "GridXYZ  BlockXYZ  Name")
     + ROW.replace("void", "132  1  1  32  8  1  void"),
-    "boxed": f"| Time (%) | Total Time (ns) | Instances | Name |\n+---+\n| 80.0 | 4,800,000 | 1,200 | {KERNEL} |\n+---+",
+    "boxed": "| Time (%) | Total Time (ns) | Instances | Name |\n+---+\n"
+    f"| 80.0 | 4,800,000 | 1,200 | {KERNEL} |\n+---+",
     "semicolons": f"Time (%);Total Time (ns);Instances;Name\n80,0;4.800.000;1.200;{KERNEL}",
 }
 

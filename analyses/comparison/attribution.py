@@ -1,0 +1,91 @@
+"""Where the difference in time between two arms lies: in which path and stage, which other kernel, or idle time."""
+
+import polars as pl
+
+from moetrace.analyses.comparison.arms import Arm, step_qualifiers
+from moetrace.analyses.costs.breakdown import MOE, OTHER, gpu_time, with_decisions
+from moetrace.analyses.costs.sweeps import MIN_STEPS, usual_steps
+from moetrace.analyses.frames import Frames
+
+IDLE = "idle"
+SCHEMA = pl.Schema(
+    {
+        **dict.fromkeys(("arm", "part", "path", "stage", "kernel"), pl.String),
+        **dict.fromkeys(("base_ns", "new_ns", "difference_ns", "share"), pl.Float64),
+    }
+)
+_PLACE = ("part", "path", "stage", "kernel")
+
+
+def attribution(base: Arm, new: Arm) -> tuple[pl.DataFrame, bool]:
+    """The difference, largest first, and whether it is over equal numbers of steps rather than over totals."""
+    if new.part is not None:
+        return SCHEMA.to_frame(), True
+    sides = base.frames, new.frames
+    steps = [_with_kernels(usual_steps(side)) for side in sides]
+    keys = ["width", *step_qualifiers(steps)]
+    counts = [side.group_by(keys).len() for side in steps]
+    common = (
+        counts[0].join(counts[1], on=keys, nulls_equal=True).select(*keys, common=pl.min_horizontal("len", "len_right"))
+    )
+    recurring = common.filter(pl.col("common") >= MIN_STEPS)
+    if common.height:
+        weights = recurring if recurring.height else common
+        times = [_step_time(frames, side, weights, keys) for frames, side in zip(sides, steps, strict=True)]
+        times = [side.filter((pl.col("part") != IDLE) | (recurring.height > 0)) for side in times]
+    elif all(side.height for side in steps):
+        return SCHEMA.to_frame(), True
+    else:
+        times = [gpu_time(side).select(*_PLACE, time_ns=pl.col("gpu_ns").cast(pl.Float64)) for side in sides]
+    if any(side.is_empty() for side in times):
+        return SCHEMA.to_frame(), True
+    return _difference(*times).with_columns(arm=pl.lit(new.name)).select(SCHEMA.names()), common.height > 0
+
+
+def _with_kernels(steps: pl.DataFrame) -> pl.DataFrame:
+    return steps.filter(pl.col("moe_ns") > 0)
+
+
+def _step_time(frames: Frames, steps: pl.DataFrame, weights: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Each kind of step counts as often as the shorter arm ran it. The first of a kind still loads kernels."""
+    settled = (pl.col("start_ns") > pl.col("start_ns").min()) | (pl.len() < MIN_STEPS)
+    steps = (
+        steps.filter(settled.over(keys))
+        .join(weights, on=keys, nulls_equal=True)
+        .with_columns(weight=pl.col("common") / pl.len().over(keys))
+    )
+    in_moe = pl.col("execution_id").is_not_null()
+    kernels = (
+        with_decisions(frames, "path")
+        .sort("start_ns")
+        .join_asof(
+            steps.lazy().select("pid", "device", "start_ns", "end_ns", "weight").sort("start_ns"),
+            on="start_ns",
+            by=["pid", "device"],
+            check_sortedness=False,
+        )
+        .filter(pl.col("start_ns") < pl.col("end_ns"))
+        .group_by(
+            "path",
+            part=pl.when(in_moe).then(pl.lit(MOE)).otherwise(pl.lit(OTHER)),
+            stage=pl.when(in_moe).then("stage"),
+            kernel="short_name",
+        )
+        .agg(time_ns=(pl.col("duration_ns") * pl.col("weight")).sum())
+        .collect()
+    )
+    idle_ns = ((pl.col("span_ns") - pl.col("gpu_ns")).clip(0) * pl.col("weight")).sum()
+    return pl.concat([kernels, steps.select(part=pl.lit(IDLE), time_ns=idle_ns)], how="diagonal")
+
+
+def _difference(base: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """A stage of a path is one row, whichever kernels serve it, so that a swap of kernels shows as its net effect."""
+    both = pl.concat([base.rename({"time_ns": "base_ns"}), new.rename({"time_ns": "new_ns"})], how="diagonal")
+    difference = pl.col("new_ns") - pl.col("base_ns")
+    return (
+        both.group_by("part", "path", "stage", alone=pl.when(pl.col("part") != MOE).then("kernel"))
+        .agg(pl.col("base_ns", "new_ns").sum(), pl.col("kernel").drop_nulls().unique().sort().str.join(", "))
+        .with_columns(pl.col("kernel").replace("", None), difference_ns=difference)
+        .with_columns(share=(pl.col("difference_ns") / pl.col("difference_ns").abs().sum()).abs().fill_nan(None))
+        .sort(difference.abs(), *_PLACE, descending=True)
+    )

@@ -1,0 +1,72 @@
+"""The ways in which a comparison can mislead."""
+
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from moetrace.analyses.comparison.arms import Arm, Timing
+from moetrace.analyses.comparison.changes import DECISION, choices_made, knows_environment
+from moetrace.analyses.comparison.intervals import ASSUMED_REPETITIONS
+from moetrace.analyses.costs.wording import counted, listed
+from moetrace.analyses.verdicts import Evidence, Notice
+
+
+def about_design(base: Arm, new: Arm, changed: pl.DataFrame, tested_alone: set[str]) -> Iterator[Notice]:
+    """A bundle is sound where each of its parts is also an arm of its own."""
+    choices = choices_made(changed)
+    if len(choices) > 1 and not tested_alone.issuperset(choices):
+        message = (
+            f"{new.name} differs from {base.name} in {len(choices)} things ({listed(choices, 6)}), so no one of them "
+            "can be credited. Change one at a time."
+        )
+        yield Notice("several_differences", message)
+    known = [knows_environment(arm.frames) for arm in (base, new)]
+    if not choices and DECISION not in changed["kind"]:
+        message = f"Nothing recorded differs between {base.name} and {new.name}."
+        if all(known):
+            message += " Unless the program was rebuilt, this measures noise."
+        else:
+            message += " A change of environment or an uncommitted edit would not show; check that it took effect."
+        yield Notice("no_difference", message)
+    elif new.part is None and not all(known) and (any(known) or not choices):
+        unknown = " and ".join(arm.name for arm, knows in zip((base, new), known, strict=True) if not knows)
+        yield Notice("environment_unknown", f"The environment of {unknown} is not recorded, so it was not compared.")
+
+
+def about_rows(
+    base: Arm, new: Arm, timings: tuple[Mapping[str, Timing], Mapping[str, Timing]], rows: pl.DataFrame
+) -> Iterator[Notice]:
+    if rows.is_empty():
+        yield Notice("no_common_rows", f"{base.name} and {new.name} timed nothing in common.")
+        return
+    matched = set(rows["name"])
+    # In a file of variants, the base holds the rows of them all.
+    for arm, timed in [(new, timings[1])] if new.part else zip((base, new), timings, strict=True):
+        if alone := [name for name in timed if name not in matched]:
+            message = f"Left out {counted(len(alone), 'row')} that only {arm.name} has: {listed(alone, 3)}."
+            yield Notice("unmatched_rows", message)
+    if moved := rows.filter("control", pl.col("verdict").is_in(["faster", "slower"])).select("name", "speedup").rows():
+        names = listed([f"{name} ({speedup:.3f}x)" for name, speedup in moved], 3)
+        yield Notice("control_moved", f"The control of {new.name} moved: {names}. Distrust differences of that size.")
+    if rows.filter(pl.col("low").is_not_null() & (pl.col("base_samples") + pl.col("new_samples")).is_null()).height:
+        message = (
+            "A table holds only means and deviations, warm-up included, so its intervals are wide and assume at least "
+            f"{ASSUMED_REPETITIONS} repetitions. llama-bench -o jsonl keeps the samples."
+        )
+        yield Notice("samples_missing", message)
+
+
+def about_input(arm: Arm) -> Iterator[Notice]:
+    frames = arm.frames
+    for file, count, line in frames.tables.select("file", "unread_rows", "first_unread_line").drop_nulls().rows():
+        message = f"Left out {counted(count, 'table row')} from line {line} of {file}: cut, or without a number."
+        yield Notice("unread_table_rows", message, (Evidence(file, line),))
+    if not frames.hidden_graphs.is_empty():
+        message = f"{arm.name} lacks the kernels inside CUDA graphs. Record with --cuda-graph-trace=node."
+        yield Notice("graph_kernels_hidden", message)
+
+
+TOTALS_ONLY = Notice(
+    "totals_compared",
+    "Kernel totals were compared, which holds only if both arms did the same work and were traced alike.",
+)

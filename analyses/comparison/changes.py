@@ -1,0 +1,126 @@
+"""What differs between two arms: the settings that were chosen, and the decisions that followed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from moetrace.analyses.comparison.arms import Arm, Timing, setup_of
+from moetrace.analyses.costs.stream_k import stream_k
+from moetrace.analyses.costs.wording import listed
+from moetrace.analyses.frames import Frames
+
+SCHEMA = pl.Schema(dict.fromkeys(("arm", "kind", "name", "base", "new"), pl.String))
+SETTING, DECISION = "setting", "decision"
+
+_MODEL_FACTS = ("n_layer", "n_expert", "n_expert_used", "n_embd", "n_ff_exp")
+# One choice shows in a capture under several names: its argument, llama-bench's field, and what the log says of it.
+_SAME_CHOICE = {
+    **dict.fromkeys(("model_filename", "expert types", *_MODEL_FACTS), "model"),
+    **dict.fromkeys(("--n-gpu-layers", "offloaded_layers"), "n_gpu_layers"),
+    "--n-cpu-moe": "n_cpu_moe",
+    "--ubatch-size": "n_ubatch",
+    "--batch-size": "n_batch",
+    "--flash-attn": "flash_attn",
+    "--split-mode": "split_mode",
+    "--tensor-split": "tensor_split",
+    "--override-tensor": "tensor_buft_overrides",
+    "n_threads_batch": "n_threads",
+    "backend": "build",
+}
+
+Change = tuple[str, str | None, str | None]  # what, in the base, in the new arm
+Choices = dict[tuple[str, int | None, str | None], str]  # (decision, width, type) -> what was chosen
+
+
+def changes(base: Arm, new: Arm, pairs: Mapping[str, tuple[Timing, Timing]]) -> pl.DataFrame:
+    """`pairs` are the timings that both arms have. What only one arm recorded is not a difference."""
+    settings = [change for sides in pairs.values() for change in _row_settings(*sides)]
+    decisions = [change for name, sides in pairs.items() for change in _row_decisions(name, *sides)]
+    if new.part is None:
+        settings = [*_launch_settings(base.frames, new.frames), *settings, *_circumstances(base.frames, new.frames)]
+        decisions += _decisions(_choices(base.frames), _choices(new.frames))
+    rows = [(new.name, SETTING, *change) for change in dict.fromkeys(settings)]
+    return pl.DataFrame(rows + [(new.name, DECISION, *change) for change in decisions], schema=SCHEMA, orient="row")
+
+
+def choices_made(changed: pl.DataFrame) -> list[str]:
+    """The distinct things that the changed settings amount to."""
+    names = changed.filter(pl.col("kind") == SETTING)["name"]
+    return list(dict.fromkeys(_SAME_CHOICE.get(name, name) for name in names))
+
+
+def knows_environment(frames: Frames) -> bool:
+    return not frames.facts.filter(pl.col("name") == "environment_known").is_empty()
+
+
+def _differences(base: Mapping[str, str], new: Mapping[str, str], names: set[str]) -> Iterator[Change]:
+    return ((name, base.get(name), new.get(name)) for name in sorted(names) if base.get(name) != new.get(name))
+
+
+def _row_settings(base: Timing, new: Timing) -> Iterator[Change]:
+    if not (base.rows and new.rows):
+        return
+    rows = base.rows[0], new.rows[0]
+    before, after = map(setup_of, rows)
+    names = before.keys() & after.keys()
+    if not any(row["lists_defaults"] for row in rows):  # then a column that is absent was at its default
+        names |= {parameter["name"] for row in rows for parameter in row["parameters"] or ()}
+    yield from _differences(before, after, names - {"arm"})
+
+
+def _row_decisions(name: str, base: Timing, new: Timing) -> Iterator[Change]:
+    if base.rows and new.rows:
+        before, after = ("/".join(filter(None, (row["path"], row["variant"]))) for row in (base.rows[0], new.rows[0]))
+        if before and after and before != after:
+            yield f"path of {name}", before, after
+
+
+def _launch_settings(base: Frames, new: Frames) -> Iterator[Change]:
+    before, after = ({name: value or "" for name, value, _ in side.settings.rows()} for side in (base, new))
+    complete = knows_environment(base) and knows_environment(new)
+    yield from _differences(before, after, before.keys() | after.keys() if complete else before.keys() & after.keys())
+
+
+def _circumstances(base: Frames, new: Frames) -> Iterator[Change]:
+    before, after = _recorded(base), _recorded(new)
+    yield from _differences(before, after, before.keys() & after.keys())
+
+
+def _recorded(frames: Frames) -> dict[str, str]:
+    facts = frames.facts.filter(pl.col("name").is_in([*_MODEL_FACTS, "offloaded_layers", "build"]))
+    facts = facts.select("name", pl.coalesce("text", pl.col("value").cast(pl.String))).drop_nulls()
+    values = {name: set(found) for name, found in facts.group_by("name").agg(pl.all()).rows()}
+    values["gpu"] = set(frames.devices["name"].drop_nulls())
+    values["expert types"] = set(frames.decisions["type"].drop_nulls())
+    return {name: ", ".join(sorted(found)) for name, found in values.items() if found}
+
+
+def _choices(frames: Frames) -> Choices:
+    decisions = frames.decisions
+    path = pl.concat_str("path", "variant", separator="/", ignore_nulls=True)
+    decided = pl.col("path").is_not_null() & ((pl.col("path") != "mmvq") | pl.col("variant").is_not_null())
+    paths = decisions.group_by("width", "type").agg(path.unique().sort().str.join(" and "), known=decided.all())
+    choices: Choices = {("path", width, name): taken for width, name, taken, _ in paths.filter("known").rows()}
+    by_width = {
+        "gate and up fused": decisions.drop_nulls("fused").group_by("width").agg(pl.col("fused").any()),
+        "CUDA graph replayed": decisions.filter("steady", pl.col("mode").is_not_null())
+        .group_by("width")
+        .agg((pl.col("mode") == "replay").any()),
+        "stream-k": stream_k(frames).drop_nulls("stream_k").group_by("width").agg(pl.col("stream_k").any()),
+    }
+    for decision, answers in by_width.items():
+        choices |= {(decision, width, None): "yes" if answer else "no" for width, answer in answers.rows()}
+    return choices
+
+
+def _decisions(base: Choices, new: Choices) -> Iterator[Change]:
+    """One change for all the widths and types that changed alike."""
+    alike = defaultdict(list)
+    for key in base.keys() & new.keys():
+        if base[key] != new[key] and key[1] is not None:
+            alike[key[0], base[key], new[key]].append((key[1], key[2]))
+    for (decision, before, after), places in sorted(alike.items()):
+        widths = listed([str(width) for width in sorted({width for width, _ in places})], 8)
+        types = ", ".join(sorted({name for _, name in places if name}))
+        yield f"{decision} at width {widths}" + (f" ({types})" if types else ""), before, after

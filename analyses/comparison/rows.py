@@ -1,0 +1,53 @@
+"""The speed-up of each thing that two arms both timed."""
+
+from math import exp, inf
+
+import polars as pl
+
+from moetrace.analyses.comparison import intervals
+from moetrace.analyses.comparison.arms import Timing
+from moetrace.analyses.comparison.intervals import Estimate
+
+SCHEMA = pl.Schema(
+    {
+        "arm": pl.String,
+        "name": pl.String,
+        **dict.fromkeys(("base_ns", "new_ns", "speedup", "low", "high"), pl.Float64),
+        "verdict": pl.String,
+        **dict.fromkeys(("base_samples", "new_samples", "base_registers", "new_registers"), pl.Int64),
+        "control": pl.Boolean,
+    }
+)
+
+
+def compared_rows(arm: str, base: dict[str, Timing], new: dict[str, Timing]) -> pl.DataFrame:
+    rows = [{"arm": arm, "name": name} | row for name in new if name in base and (row := _row(base[name], new[name]))]
+    return pl.DataFrame(rows, schema=SCHEMA)
+
+
+def _row(base: Timing, new: Timing) -> dict[str, object] | None:
+    sides = {"base": base, "new": new}
+    # A printed mean includes the warm-up, so it is only ever held against another mean.
+    sampled = all(side.samples and all(row["samples_ns"] for row in side.rows) for side in sides.values())
+    timed = all(row["time_ns"] for side in sides.values() for row in side.rows)
+    if not timed and len({row["rate_unit"] if row["rate"] else None for row in base.rows + new.rows} - {None}) != 1:
+        return None
+    estimates = {}
+    row: dict[str, object] = {"control": any(row["control"] for row in new.rows)}
+    for name, side in sides.items():
+        estimates[name] = estimate = intervals.of_samples(side.samples) if sampled else _of_means(side, timed)
+        row |= {
+            f"{name}_ns": exp(estimate.log_ns) if timed else None,
+            f"{name}_samples": estimate.samples,
+            f"{name}_registers": side.rows[0]["registers"] if side.rows else None,
+        }
+    return row | intervals.speedup(estimates["base"], estimates["new"])
+
+
+def _of_means(timing: Timing, timed: bool) -> Estimate:
+    """llama-bench prints a deviation of 0 for a single repetition."""
+    times = [row["time_ns"] if timed else 1 / row["rate"] for row in timing.rows]
+    deviations = [(row["rate_stddev"] or 0) / (row["rate"] or inf) for row in timing.rows]
+    if len(times) >= intervals.ASSUMED_REPETITIONS or not all(deviations):
+        return intervals.of_samples(times)
+    return intervals.of_printed_mean(sum(times) / len(times), max(*deviations, max(times) / min(times) - 1))

@@ -1,0 +1,79 @@
+"""Which dispatch rule lies between two widths."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Basis
+from moetrace.rules import models
+from moetrace.rules.ceilings import BASE_CEILING, FORK_CEILING, mmvq_ceiling
+from moetrace.rules.devices import Device
+from moetrace.rules.ggml_types import TYPES, is_quantized
+from moetrace.rules.node import Setup
+from moetrace.rules.producers import LUCEBOX, UPSTREAM
+from moetrace.rules.tensor_cores import mmf_width_limit
+
+Point = Mapping[str, Any]
+Rule = tuple[str, Basis]
+
+
+def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
+    """What the rows or the capture recorded, if they did; otherwise what the rules let one suspect."""
+    if narrow["path"] and wide["path"]:
+        before, after = ("/".join(filter(None, (point["path"], point["variant"]))) for point in (narrow, wide))
+        return (f"{before} gives way to {after}", "logged") if before != after else None
+    if narrow["whole_model"] and {narrow["width"], wide["width"]} <= set(frames.decisions["width"]):
+        return _recorded_rule(narrow["width"], wide["width"], frames)
+    has_experts = narrow["op"] == "MUL_MAT_ID" or models.names_moe_model(narrow["model"]) or _logs_experts(frames)
+    cuda = models.runs_cuda_code(narrow["backend"])
+    if not has_experts or cuda is False or (cuda is None and frames.devices.is_empty()):
+        return None
+    limits = _limits(narrow["type"] or models.main_weight_type(narrow["model"]), narrow["rows"], _device(frames))
+    crossed = [text for limit, text in limits if narrow["width"] <= limit < wide["width"]]
+    return ("; ".join(crossed), "suspected") if crossed else None
+
+
+def _logs_experts(frames: Frames) -> bool:
+    return not frames.facts.filter(pl.col("name") == "n_expert", pl.col("value") > 0).is_empty()
+
+
+def _recorded_rule(narrow: int, wide: int, frames: Frames) -> Rule | None:
+    before, after = (frames.decisions.filter(pl.col("width") == width) for width in (narrow, wide))
+    changes = []
+    paths = [set(side["path"].drop_nulls()) for side in (before, after)]
+    if paths[0] != paths[1] and all(paths):
+        left, taken = (" and ".join(sorted(a - b or a)) for a, b in (paths, paths[::-1]))
+        ceilings = sorted({limit for limit in before["mmvq_max"].drop_nulls() if narrow <= limit < wide})
+        changes.append(f"{left} gives way to {taken}" + (f" above mmvq_max={ceilings[0]}" if ceilings else ""))
+    if "replay" in before["mode"] and set(after.filter("steady")["mode"]) == {"eager"}:
+        changes.append("the wider steps run without a CUDA graph")
+    if before["fused"].any() and not after["fused"].any():
+        changes.append("gate and up are no longer fused")
+    if not changes:
+        return None
+    return "; ".join(changes), "derived" if after["line"].is_null().all() else "logged"
+
+
+def _device(frames: Frames) -> Device | None:
+    kinds = frames.devices.select("cc", "gfx").unique().rows()
+    return Device(kinds[0][0] or 0, kinds[0][1]) if len(kinds) == 1 and any(kinds[0]) else None
+
+
+def _limits(type_name: str | None, rows: int | None, device: Device | None) -> list[tuple[int, str]]:
+    """A table does not name its producer, so the limits of both are tried."""
+    if type_name and not is_quantized(type_name):
+        limits = [mmf_width_limit(rows)] if rows else [mmf_width_limit(1 << 20), mmf_width_limit(0)]
+        return [
+            (1, "wider float experts run on MMF or, in a build or shape without it, on sync_fallback"),
+            *((limit, f"float experts can leave MMF for sync_fallback above width {limit}") for limit in limits),
+        ]
+    upstream, fork, most = BASE_CEILING, FORK_CEILING, "at most "
+    if device and type_name and type_name in TYPES:
+        upstream, fork = (mmvq_ceiling(type_name, Setup(device, producer=producer)) for producer in (UPSTREAM, LUCEBOX))
+        most = ""
+    return [
+        (upstream, f"llama.cpp's MMVQ takes {most}{upstream} tokens, then MMQ runs"),
+        (fork, f"the lucebox fork's MMVQ takes {most}{fork} tokens, then MMQ runs"),
+    ]

@@ -1,0 +1,104 @@
+"""Compares captures or benchmark files: did the change help, what changed, and where the difference lies."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from moetrace import comparison_markdown
+from moetrace.analyses.comparison import Arm, compare_arms
+from moetrace.analyses.verdicts import Notice
+from moetrace.capture import Capture
+from moetrace.loading import load
+from moetrace.rules.errors import MoetraceError
+
+SCHEMA_VERSION = 1
+VERDICTS = ("faster", "slower", "same", "unknown")
+
+Input = Capture | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Each of `arms` against `base`. docs/compare.md lists the frames' columns."""
+
+    base: str
+    arms: tuple[str, ...]
+    rows: pl.DataFrame
+    changes: pl.DataFrame
+    attribution: pl.DataFrame
+    warnings: tuple[Notice, ...]
+
+    def summary(self, arm: str | None = None) -> str:
+        """How many rows have each verdict, for one arm or for all."""
+        verdicts = list((self.rows if arm is None else self.rows.filter(pl.col("arm") == arm))["verdict"])
+        counts = [f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS if verdict in verdicts]
+        return ", ".join(counts) or "no times to compare"
+
+    def regressions(self, tolerance: float = 0.0) -> pl.DataFrame:
+        """The rows whose whole interval says that they take longer by more than the fraction `tolerance`."""
+        return self.rows.filter(pl.col("high") < 1 / (1 + tolerance))
+
+    def markdown(self) -> str:
+        return comparison_markdown.render(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `moetrace compare --json` prints."""
+        return {
+            "schema": SCHEMA_VERSION,
+            "base": self.base,
+            "arms": list(self.arms),
+            **{name: getattr(self, name).to_dicts() for name in ("rows", "changes", "attribution")},
+            "warnings": [asdict(warning) for warning in self.warnings],
+        }
+
+    def __repr__(self) -> str:
+        return self.markdown()
+
+    def _repr_html_(self) -> str:
+        from moetrace.pages import comparison_fragment
+
+        return comparison_fragment(self)
+
+
+def compare(base: Input, *variants: Input, names: Sequence[str] | None = None) -> Comparison:
+    """Each input is a capture, or a file or folder that holds one. `names` label them, the base first.
+
+    An input given alone must hold its own variants, as an ablation or a compare-llama-bench table does.
+    """
+    inputs = (base, *variants)
+    captures = [source if isinstance(source, Capture) else load(source) for source in inputs]
+    if variants:
+        arms = [Arm(name, capture) for name, capture in zip(_default_names(inputs), captures, strict=True)]
+    else:
+        arms = _arms_within(captures[0])
+    if names is not None:
+        if not len(names) == len(set(names)) == len(arms):
+            raise MoetraceError(f"give {len(arms)} different names, one for each arm, the base first")
+        arms = [Arm(name, arm.frames, arm.part) for name, arm in zip(names, arms, strict=True)]
+    return Comparison(arms[0].name, tuple(arm.name for arm in arms[1:]), *compare_arms(arms[0], arms[1:]))
+
+
+def _arms_within(capture: Capture) -> list[Arm]:
+    parts = capture.benchmarks["arm"].drop_nulls().unique(maintain_order=True).to_list()
+    if len(parts) < 2:
+        raise MoetraceError("this input holds no variants of its own: give a base and at least one other input")
+    return [Arm(part, capture, part) for part in sorted(parts, key=lambda part: part != "base")]
+
+
+def _default_names(inputs: Sequence[Input]) -> list[str]:
+    """The shortest ends of the paths that tell them apart, so that a pasted table shows no home folder."""
+    roles = ["base", *(["new"] if len(inputs) == 2 else (f"variant {number}" for number in range(1, len(inputs))))]
+    paths = [
+        (role,)
+        if isinstance(source, Capture) or source == "-"
+        else Path(os.path.normpath(Path(source).absolute())).parts
+        for role, source in zip(roles, inputs, strict=True)
+    ]
+    for depth in range(1, max(map(len, paths)) + 1):
+        if len(set(names := ["/".join(parts[-depth:]) for parts in paths])) == len(names):
+            return names
+    return [f"{parts[-1]} ({role})" for parts, role in zip(paths, roles, strict=True)]

@@ -1,0 +1,131 @@
+"""A comparison as GitHub Markdown that also reads well in a terminal."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from moetrace.analyses.costs.wording import duration, percent
+from moetrace.safe_text import printable
+
+if TYPE_CHECKING:
+    from moetrace.comparison import Comparison
+
+ATTRIBUTION_ROWS = 5
+LEAST_SHARE = 0.01
+
+_PLAIN_WORD = re.compile(r"(?!.*(?:://|www\.))[A-Za-z0-9(),.;:%/=+'-]+", re.IGNORECASE)
+_FIGURES = frozenset({"base", "new", "speed-up", "95% interval", "registers", "difference", "share"})
+
+Row = Mapping[str, Any]
+Columns = dict[str, Callable[[Row], str]]
+
+
+def render(comparison: "Comparison") -> str:
+    arm: Columns = {"variant": lambda row: code(row["arm"])} if len(comparison.arms) > 1 else {}
+    base = code(comparison.base)
+    headlines = [f"{code(name)} against {base}: {comparison.summary(name)}." for name in comparison.arms]
+    sections = [
+        "\n".join(f"- {line}" for line in headlines) if arm else headlines[0],
+        *_speedups(comparison.rows, arm),
+        *_changes(comparison.changes, arm),
+        *_attribution(comparison.attribution, arm),
+    ]
+    if comparison.warnings:
+        sections += ["**Warnings**", "\n".join(f"- {prose(warning.message)}" for warning in comparison.warnings)]
+    return "\n\n".join(sections)
+
+
+def code(text: str) -> str:
+    """A code span, in which markup, links and mentions stay text."""
+    text = printable(text) or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text}{fence}"
+
+
+def prose(text: str) -> str:
+    """A sentence that may quote an input: any word that Markdown could act on becomes a code span."""
+    words = printable(text).split()
+    lead = [code(word) if not re.match(r"[A-Za-z]", word) else _word(word) for word in words[:1]]
+    return " ".join([*lead, *map(_word, words[1:])])
+
+
+def _word(word: str) -> str:
+    if _PLAIN_WORD.fullmatch(word):
+        return word
+    core = word.lstrip("(").rstrip(").,:")
+    before, _, after = word.partition(core)
+    return before + code(core) + after
+
+
+def _speedups(rows: pl.DataFrame, arm: Columns) -> Iterator[str]:
+    if rows.is_empty():
+        return
+    columns = arm | {
+        "test": lambda row: code(row["name"]) + (" (control)" if row["control"] else ""),
+        "base": lambda row: _time(row["base_ns"]),
+        "new": lambda row: _time(row["new_ns"]),
+        "speed-up": lambda row: _ratio(row["speedup"]),
+        "95% interval": lambda row: f"{_ratio(row['low'])} to {_ratio(row['high'])}" if row["low"] else "",
+        "verdict": lambda row: f"**{row['verdict']}**" if row["verdict"] in ("faster", "slower") else row["verdict"],
+    }
+    if (rows["base_registers"] != rows["new_registers"]).any():
+        columns["registers"] = lambda row: " to ".join(
+            dict.fromkeys(str(row[key]) for key in ("base_registers", "new_registers") if row[key])
+        )
+    yield _table(columns, rows.to_dicts())
+    note = "Above 1, new is faster."
+    if "same" in rows["verdict"]:
+        note += " `same`: the interval contains 1."
+    if "unknown" in rows["verdict"]:
+        note += " `unknown`: a single sample gives no interval."
+    yield note
+
+
+def _changes(changes: pl.DataFrame, arm: Columns) -> Iterator[str]:
+    if changes.height:
+        columns = arm | {
+            "kind": lambda row: row["kind"],
+            "what": lambda row: prose(row["name"]),
+            "from": lambda row: "not set" if row["base"] is None else code(row["base"]),
+            "to": lambda row: "not set" if row["new"] is None else code(row["new"]),
+        }
+        yield from ("**What changed**", _table(columns, changes.to_dicts()))
+
+
+def _attribution(attribution: pl.DataFrame, arm: Columns) -> Iterator[str]:
+    largest = attribution.filter(pl.col("share") >= LEAST_SHARE).group_by("arm", maintain_order=True)
+    if rows := largest.head(ATTRIBUTION_ROWS).to_dicts():
+        columns = arm | {
+            "where": _place,
+            "kernels": lambda row: ", ".join(map(code, row["kernel"].split(", "))) if row["kernel"] else "",
+            "base": lambda row: _time(row["base_ns"]),
+            "new": lambda row: _time(row["new_ns"]),
+            "difference": lambda row: ("+" if row["difference_ns"] > 0 else "") + duration(row["difference_ns"]),
+            "share": lambda row: percent(row["share"]),
+        }
+        yield from ("**Where the time differs**", _table(columns, rows))
+
+
+def _place(row: Row) -> str:
+    words = {"moe": "experts", "other": "rest of the model", "unknown": "experts or rest", "idle": "GPU idle"}
+    return prose(" ".join(filter(None, (words[row["part"]], row["path"], row["stage"]))))
+
+
+def _time(ns: float | None) -> str:
+    return "" if ns is None else duration(ns)
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.3f}" if 0.1 <= ratio < 100 else f"{ratio:.3g}"
+
+
+def _table(columns: Columns, rows: Sequence[Row]) -> str:
+    padded = []
+    for title, spell in columns.items():
+        cells = [spell(row).replace("|", r"\|") for row in rows]
+        width = max(3, len(title), *map(len, cells))
+        pad, rule = (str.rjust, "-" * (width - 1) + ":") if title in _FIGURES else (str.ljust, "-" * width)
+        padded.append([pad(cell, width) for cell in (title, rule, *cells)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*padded, strict=True))

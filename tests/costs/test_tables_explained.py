@@ -1,0 +1,136 @@
+import json
+from importlib.resources import files
+
+import pytest
+
+from moetrace import load
+
+EXAMPLES = files("moetrace") / "examples/llama-bench"
+
+
+@pytest.fixture
+def explained(cli):
+    def run(path):
+        outcome = cli("explain", path, "--json")
+        assert outcome.status == 0, outcome.err
+        return json.loads(outcome.out)
+
+    return run
+
+
+def found(answer, code):
+    return [finding for finding in answer["findings"] if finding["code"] == code]
+
+
+def figures(answer, code):
+    return found(answer, code)[0]["figures"]
+
+
+def alarms(answer):
+    return [verdict for verdict in answer["verdicts"] if verdict["state"] not in ("unknown", "not_applicable")]
+
+
+def table(tmp_path, step_ms, model="qwen3moe 30B.A3B Q4_K - Medium", backend="CUDA", preamble=""):
+    rows = [f"| {model} | {backend} | pp{width} | {width / ms * 1e3:.2f} ± 0.10 |" for width, ms in step_ms.items()]
+    path = tmp_path / "bench.md"
+    path.write_text("\n".join([preamble, "| model | backend | test | t/s |", "|---|---|---|---|", *rows, ""]))
+    return path
+
+
+@pytest.mark.parametrize("file", ["grouped-on.jsonl.xz", "grouped-off.jsonl.xz"])
+def test_only_16_to_17_is_a_cliff(file, explained):
+    assert load(EXAMPLES / file).cliffs.select("from_width", "to_width", "basis").rows() == [(16, 17, "suspected")]
+    (cliff,) = found(explained(EXAMPLES / file), "width_cliff")
+    assert "at most 16 tokens, then MMQ" in cliff["message"]
+    assert cliff["figures"]["time_ratio"] == pytest.approx(1.2, abs=0.02)
+
+
+@pytest.mark.parametrize("file", ["grouped-on.md", "grouped-off.csv", "grouped-on-again.json"])
+def test_every_format_shows_the_same_cliff(shared, file):
+    assert load(shared / "captures/llama-bench" / file).cliffs.select("from_width", "to_width").rows() == [(16, 17)]
+
+
+def test_a_cliff_is_found_where_the_data_has_it_and_the_ceiling_follows_the_card(tmp_path):
+    banner = "  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes"
+    times = {1: 5.0, 4: 8.0, 5: 9.0, 6: 14.0, 8: 15.0, 9: 16.0}
+    path = table(tmp_path, times, model="qwen3moe 30B.A3B Q3_K - Medium", preamble=banner)
+    (cliff,) = load(path).cliffs.to_dicts()
+    assert (cliff["from_width"], cliff["to_width"]) == (5, 6)
+    assert "llama.cpp's MMVQ takes 5 tokens" in cliff["rule"]
+
+
+@pytest.mark.parametrize("setup", [{"backend": "Vulkan"}, {"model": "llama 8B Q4_0"}])
+def test_a_cliff_outside_cuda_experts_names_no_rule(tmp_path, setup, explained):
+    path = table(tmp_path, {1: 5.0, 8: 8.0, 9: 16.0}, **setup)
+    assert load(path).cliffs.select("to_width", "rule").rows() == [(9, None)]
+    assert not alarms(explained(path))
+
+
+def test_break_even_is_the_step_time_in_single_token_steps(tmp_path):
+    steps = load(table(tmp_path, {1: 10.0, 2: 12.0, 4: 20.0})).step_times
+    assert steps["break_even_tokens"].to_list() == pytest.approx([1, 1.2, 2], rel=1e-3)
+    assert not steps["cliff"].any()
+
+
+def test_ubatch_sweep_of_ik_llama(shared, explained):
+    answer = explained(shared / "cases/public/ik-llama-bench-ubatch-cliff.md")
+    (cliff,) = found(answer, "width_cliff")
+    assert "from 5.88 ms to 17.9 ms, 3.05x" in cliff["message"]
+    (needed,) = found(answer, "speculation_break_even")
+    assert [round(needed["figures"][f"tokens_at_width_{width}"], 2) for width in (4, 8)] == [3.89, 5.11]
+    assert needed["message"].endswith("cannot win at width 2, 3.")
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("compare-llama-bench-mmf-vs-fallback.md", ["3.02x to 3.25x in 7 rows", "unchanged, 1.00x at width 1"]),
+        ("compare-backend-ops-mmvq-vs-mmq.md", ["2.62x at width 4 with 128", "1.60x at width 8", "1.89x", "7.1 MB"]),
+        ("test-backend-ops-perf-mxfp4.txt", ["14.28x the time for 4x the work", "17.6 MB", "1,318 GB/s"]),
+        ("ik-nsys-stats-headerless.txt", ["24.0 ms in 1,362", "6.5%", "2,596 calls, 8.2%", "35.8 ms", "Type 133"]),
+        ("a3b-mtp-cuda-api-sum.csv", ["88.6%", "median 960 ns", "174 graph launches, 46 captures, 7", "13.9 ms"]),
+    ],
+)
+def test_public_tables_give_their_figures(shared, explained, file, words):
+    answer = explained(shared / "cases/public" / file)
+    text = " ".join(finding["message"] for finding in answer["findings"])
+    assert [word for word in words if word not in text] == []
+    assert found(answer, "input_scope")
+    assert not found(answer, "sync_fallback_stall")
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "public/test-backend-ops-perf-mxfp4.txt",
+        "public/t4-graph-hidden-cuda-gpu-kern-sum.csv",
+        "nsys/llama-cpp-kern-sum-column.txt",
+        "nsys/2026.1.3-moe-kern-sum-preamble.csv",
+    ],
+)
+def test_dense_vulkan_and_foreign_tables_raise_no_cuda_moe_alarm(shared, explained, file):
+    answer = explained(shared / "cases" / file)
+    assert not alarms(answer)
+    assert not any(finding["figures"].get("rule") or finding["code"] == "moe_kernels" for finding in answer["findings"])
+
+
+@pytest.mark.parametrize(
+    ("file", "code"),
+    [
+        ("ik-nsys-stats-headerless.txt", "partial_table"),
+        ("t4-graph-hidden-cuda-gpu-kern-sum.csv", "graph_kernels_maybe_hidden"),
+    ],
+)
+def test_a_summary_says_what_it_may_lack(shared, explained, file, code):
+    assert code in [warning["code"] for warning in explained(shared / "cases/public" / file)["warnings"]]
+
+
+def test_a_summary_with_its_calls_proves_that_graphs_hide_kernels(tmp_path, explained):
+    path = tmp_path / "stats.csv"
+    path.write_text(
+        "Time (%),Total Time (ns),Num Calls,Name\n60.0,600,20,cudaGraphLaunch_v10000\n40.0,400,8,cudaLaunchKernel\n\n"
+        'Time (%),Total Time (ns),Instances,Name\n100.0,9000,8,"void mm_ids_helper<(int)0>(const int *)"\n'
+    )
+    answer = explained(path)
+    assert "graph_kernels_hidden" in [warning["code"] for warning in answer["warnings"]]
+    assert figures(answer, "generic_ids_helper") == {"calls": 8, "gpu_ns": 9000, "share": 1}

@@ -68,7 +68,7 @@ def _value(key: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _typed(lines: pl.DataFrame, kind: str, **more: pl.Expr) -> pl.DataFrame:
-    rows = lines.filter(_KIND == kind).with_columns(body=" " + _BODY)
+    rows = lines.filter(_KIND.eq(kind)).with_columns(body=" " + _BODY)
     if not rows.height:  # spares compiling a pattern for every key
         return rows.select(*IN_DUMP, *(pl.lit(None, dtype).alias(key) for key, dtype in _KEYS[kind].items()), **more)
     return rows.select(*IN_DUMP, *(_value(key, dtype) for key, dtype in _KEYS[kind].items()), **more)

@@ -10,7 +10,7 @@ _NO_SPLIT_STAGING = r"\bops=\d+ staged_ops=\d+ overflow_ops=\d+ unique_"
 
 
 def _has(kind: str, pattern: str) -> pl.Expr:
-    return (_KIND == kind) & _BODY.str.contains(ascii_only(pattern))
+    return _KIND.eq(kind) & _BODY.str.contains(ascii_only(pattern))
 
 
 # The first generation of which a run shows a sign. Older ones are known by two keys that later ones keep apart.

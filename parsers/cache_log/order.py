@@ -58,7 +58,7 @@ def _beside_summaries(lines: pl.DataFrame, by: str) -> pl.DataFrame:
 def _move_blocks(lines: pl.DataFrame, scope: str, anchor: str, spare: int) -> pl.DataFrame:
     """Moves the nth block of detail lines behind the nth `anchor`, in scopes where their numbers agree."""
     blocks = lines.filter(_ON_STDOUT).select(scope, "position", nth=_starts_dump().cum_sum().over(scope))
-    anchors = lines.filter(_KIND == anchor).select(
+    anchors = lines.filter(_KIND.eq(anchor)).select(
         scope, target="position", nth=pl.col("position").cum_count().over(scope), anchors=pl.len().over(scope)
     )
     moves = (

@@ -14,6 +14,8 @@ MARKERS = (
     "grouped MoE execution",
     "does not match the validated",
     "load_model: loading model",
+    "moetrace: settings",
+    "verbosity = ",
     "model buffer size",
     "n_expert ",
     "n_expert_used ",
@@ -29,6 +31,7 @@ MARKERS = (
     "core dumped",
     "terminate called",
     "failed to decode",
+    "llama_decode[",
     "Compute error",
     "failed to load model",
 )
@@ -116,6 +119,8 @@ MESSAGES = (
     ("router_outcome", "outcome-not-decode-grouped", r"outcome-not-decode-grouped(?:.*?outcome=(?<count>\d+))?"),
     ("router_awaiting", "awaiting captured graph", r"(?:dormant|router)\W.*awaiting captured graph"),
     ("load", "load_model: loading model", r"load_model: loading model"),
+    ("load", "moetrace: settings", r"(?<detail>moetrace): settings"),
+    ("verbosity", "verbosity = ", r"\w: verbosity = (?<count>\d+)"),
     ("n_expert", "n_expert ", r"\w: n_expert +=\s*(?<count>\d+)"),
     ("top_k", "n_expert_used ", r"\w: n_expert_used +=\s*(?<count>\d+)"),
     ("sequences", "n_seq_max ", r"\w: n_seq_max +=\s*(?<count>\d+)"),
@@ -136,11 +141,12 @@ MESSAGES = (
     ("crash_site", ", in function ", r"current device: -?\d+, in function (?<detail>\w+)"),
     # A positive status only asks the caller to retry with a smaller batch.
     ("decode_failed", "failed to decode", _UNQUOTED + r"failed to decode, ret = (?<count>-\d+)"),
-    ("decode_failed", "Compute error", _UNQUOTED + r"Compute error\."),
+    ("draft_failed", "llama_decode[", _UNQUOTED + r"draft\w*: llama_decode\[\d+\] returned (?<count>-\d+)"),
+    ("request_failed", "Compute error", _UNQUOTED + r"Compute error\."),
     ("load_failed", "failed to load model", _UNQUOTED + r"\w: failed to load model"),
 )
 # Printed before the load line of the run that they describe.
-PREAMBLE_KINDS = ("slots_flag", "router_flag")
+PREAMBLE_KINDS = ("slots_flag", "router_flag", "verbosity")
 
 TIMING = (
     r"(?:task +(?<request>\d+) \|)?\s*(?<prompt>prompt )?eval time =\s*(?<ms>[\d.,]+) ms /\s*(?<tokens>\d+) "

@@ -1,0 +1,75 @@
+"""Crashes and failed requests, which come before any verdict, and the ways in which a cache log misleads."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from moetrace.analyses.cache.runs import Message, Run
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Evidence, Notice
+
+_SHOWN_LINES = 3
+
+
+def notices(frames: Frames, runs: Sequence[Run]) -> tuple[Notice, ...]:
+    """One per code, from the first run that has it."""
+    first: dict[str, Notice] = {}
+    for run in runs:
+        for notice in (*_crash(run), *_failed_work(run), *_pageable(run)):
+            first.setdefault(notice.code, notice)
+    return (*first.values(), *_incomplete_lines(frames))
+
+
+def _crash(run: Run) -> Iterator[Notice]:
+    causes = run.said("gpu_error") or run.said("abort")
+    if not causes:
+        return
+    cause, site = causes[0], next((message.detail for message in run.said("crash_site")), None)
+    what = f'GPU error "{cause.detail}"' if cause.kind == "gpu_error" else cause.detail
+    message = f"The process crashed: {what}" + (f" in {site}." if site else ".") + _remedy(run, cause, site or "")
+    yield Notice("crash", message, cause.at, urgent=True)
+
+
+def _remedy(run: Run, cause: Message, site: str) -> str:
+    if "stream is capturing" in (cause.detail or "") and "mul_mat_id_cached" in site:
+        return " The legacy cache waits for the GPU, which a graph capture forbids. Set GGML_CUDA_DISABLE_GRAPHS=1."
+    if "out of memory" in (cause.detail or "") and run.said("pool", "pool_grown", "first_matmul", "failed_call"):
+        return " A lower --moe-expert-cache-size leaves more GPU memory."
+    return ""
+
+
+def _failed_work(run: Run) -> Iterator[Notice]:
+    if run.said("load_failed"):
+        yield Notice("load_failed", "The model failed to load.", run.at("load_failed"), urgent=True)
+    if run.said("draft_failed"):
+        message = "The draft model failed to decode, so those steps drafted nothing."
+        yield Notice("draft_failed", message, run.at("draft_failed"), urgent=True)
+    if run.said("request_failed"):
+        message = 'A request failed with "Compute error".'
+        yield Notice("decode_failed", message, run.at("decode_failed", "request_failed"), urgent=True)
+    elif run.said("decode_failed") and not run.said("draft_failed"):
+        message = f"A decode call failed with status {run.number_in('decode_failed')}."
+        yield Notice("decode_failed", message, run.at("decode_failed"), urgent=True)
+
+
+def _pageable(run: Run) -> Iterator[Notice]:
+    for failure in run.said("unpinned"):
+        if failure.detail:
+            message = (
+                f"Pinning {failure.mib:,.0f} MiB of host memory (not GPU memory) failed, and loading went on from "
+                "pageable memory. --moe-expert-cache-host-pinned-mb sets a smaller amount to pin."
+            )
+            yield Notice("pageable_experts", message, failure.at)
+
+
+def _incomplete_lines(frames: Frames) -> Iterator[Notice]:
+    lacking = (
+        frames.cache_messages.filter(pl.col("kind") == "unread"),
+        frames.cache.filter(pl.col("demand_hits").is_null()),
+        frames.cache_grouped.filter(pl.col("h2d_bytes").is_null(), pl.col("registered").is_not_null()),
+    )
+    lines = pl.concat(frame.select("file", "line") for frame in lacking)
+    if count := lines.height:
+        message = f"{count:,} of the cache's lines {'is' if count == 1 else 'are'} cut short or of an unknown shape; "
+        evidence = tuple(Evidence(*place) for place in lines.head(_SHOWN_LINES).rows())
+        yield Notice("unread_cache_lines", message + "what is missing counts as unknown.", evidence)

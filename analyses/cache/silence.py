@@ -1,0 +1,59 @@
+"""Verdicts for a run without any line of the cache, and what keeps the counters out of a log."""
+
+from moetrace.analyses.cache.causes import RECORD, blocker
+from moetrace.analyses.cache.situation import Situation
+from moetrace.analyses.verdicts import Blocker, State, Verdict
+
+FEATURES = ("expert_cache", "grouped_decode", "early_router")
+
+
+def without_a_cache(situation: Situation) -> tuple[Verdict, ...] | None:
+    """The three verdicts when nothing shows that a cache was there or asked for; else None."""
+    run, setting = situation.run, situation.setting
+    if situation.has_cache_lines or situation.slots or setting.traced_uploads:
+        return None
+    if setting.dense:
+        return _alike("not_applicable", "The model has no experts.")
+    if run.said("foreign_cache"):
+        return _alike("unknown", "These moe-cache lines come from another fork's cache, which moetrace does not know.")
+    if situation.slots == 0 or situation.instrumented:
+        if situation.slots == 0 or situation.router_asked_for:
+            off = blocker("cache_off", "derived", run.at("slots_flag"))
+            return tuple(Verdict(feature, "dormant", "The cache has no slots.", (off,)) for feature in FEATURES)
+        return _alike("not_applicable", "No expert cache was asked for.")
+    if setting.other_fork:
+        return _alike("not_applicable", "This fork has no expert cache.")
+    if run.said("buffer") and not situation.router_asked_for:
+        return _alike("unknown", "No cache buffer among the load lines: the cache is off, or not in this build.")
+    if run["requests"] or situation.router_asked_for:
+        return None
+    return _alike("unknown", f"No expert cache line. {RECORD}")
+
+
+def _alike(state: State, summary: str) -> tuple[Verdict, ...]:
+    return tuple(Verdict(feature, state, summary) for feature in FEATURES)
+
+
+def missing_counters(situation: Situation) -> list[Blocker]:
+    """The suspects, when a request finished and no detail line followed. Each would leave the same log."""
+    run = situation.run
+    if not run["requests"] or run["details"]:
+        return []
+    after_request = run.at("summaries", "requests")[:1]
+    if situation.instrumented:
+        return [blocker("debug_off", "suspected", after_request, advice="Set GGML_CUDA_MOE_MM_DEBUG=1.")]
+    verbosity = run.number_in("verbosity")
+    verbose = bool(run["dumps"] or run.said("buffer", "pool", "top_k")) or (verbosity or 0) >= 4
+    suspects = {
+        "cache_off": not (situation.slots or situation.has_cache_lines),
+        # At verbosity 4 a summary would be there without either of these.
+        "debug_off": not run["owner_decode_grouped"].lines and not run.plans and (bool(run["dumps"]) or not verbose),
+        "stdout_missing": bool(run["dumps"]) or not verbose,
+        "low_verbosity": not verbose,
+        "dynamic_backend": not run["dumps"],
+    }
+    return [
+        blocker(code, "suspected", (code == "low_verbosity" and run.at("verbosity")) or after_request)
+        for code, possible in suspects.items()
+        if possible
+    ]

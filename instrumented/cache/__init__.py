@@ -1,0 +1,1 @@
+"""Experts in host memory behind a GPU cache: the legacy path, grouped decode and the early router."""

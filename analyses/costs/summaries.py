@@ -15,6 +15,7 @@ _CAPTURE_CALLS = ("cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaGraphEx
 _GRAPH_UPKEEP_CALLS = (*_CAPTURE_CALLS, "cudaGraphInstantiate", "cudaGraphDestroy", "cudaGraphExecDestroy")
 _LAUNCH_CALLS = ("cudaLaunchKernel", "cudaLaunchKernelExC", "cuLaunchKernel", "cuLaunchKernelEx")
 _SHARE_ROUNDING = 0.0005
+_TWO_REPORTS = 1.2  # a sum of shares that rounding does not explain
 
 
 def conclusions(frames: Frames) -> Conclusions:
@@ -52,6 +53,9 @@ def _partial(rows: pl.DataFrame, kind: str) -> Iterator[Notice]:
         held = f"{coverage:.1%}" if coverage else "under 0.1%"
         message = f"The {kind} summary is partial: its rows hold {held} of the report's time."
         yield Notice("partial_table", message, _evidence(rows))
+    elif float(rows["share"].sum()) > _TWO_REPORTS:
+        message = f"Several {kind} summaries were added up. If they are of one run, its time counts more than once."
+        yield Notice("summaries_added", message, _evidence(rows))
 
 
 def _hidden_kernels(kernels: pl.DataFrame, calls: pl.DataFrame) -> Iterator[Notice]:

@@ -51,8 +51,9 @@ def _tables(text: str, file: str) -> Iterator[Table]:
     lines = Lines(text, file)
     found = [backend_ops.from_console(lines), own_bench.from_json(text, file)]
     found += [reader(*find_records(text, key), file) for key, reader in _JSON_READERS.items()]
-    summaries = list(nsys_stats.from_columns(lines))
-    for grid in find_grids(lines):
+    grids = list(find_grids(lines))
+    summaries = list(nsys_stats.from_columns(lines, {record.line for grid in grids for record in grid.records}))
+    for grid in grids:
         found.append(next(filter(None, (reader(grid, lines) for reader in _GRID_READERS)), None))
         summaries += nsys_stats.from_grid(grid, lines)
     yield from filter(None, found)

@@ -17,6 +17,7 @@ HEADER = (
 )
 # The titles that the programs print first. Words before one of them are a log collector's prefix.
 _FIRST_TITLE = re.compile(r'(?i)"?\b(?:build_commit|time ?\(%\)|start \(|ID",)')
+_TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")  # a row that a spreadsheet added
 _RULE = re.compile(r"[\s:+=-]*-[\s:+=-]*")
 
 
@@ -60,6 +61,8 @@ def _read_grid(lines: Lines, number: int, header: str, delimiter: str, end: int 
             if grid.records and any(cells[1:]) and len(cells) != len(keys):
                 _drop_foreign_header(grid, line)
                 break
+        elif any(map(_TOTAL.fullmatch, cells)):
+            continue
         elif _fits(cells, keys, delimiter):
             grid.records.append(Record(line, _fields(keys, titles, cells)))
         elif line != previous + 1:

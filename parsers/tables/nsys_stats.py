@@ -92,8 +92,9 @@ def _summed_launches(grid: Grid, numbers: Numbers) -> Table:
     return table
 
 
-def from_columns(lines: Lines) -> Iterator[Table]:
-    rows = lines.matching(f"{_COLUMN_ROW}|{_COLUMN_CUT}")
+def from_columns(lines: Lines, delimited: set[int]) -> Iterator[Table]:
+    """`delimited` are the lines that belong to a grid: rows separated by tabs look like columns too."""
+    rows = [row for row in lines.matching(f"{_COLUMN_ROW}|{_COLUMN_CUT}") if row[0] not in delimited]
     if not rows:
         return
     headers = lines.matching(_COLUMN_HEADER)

@@ -134,3 +134,9 @@ def test_a_summary_with_its_calls_proves_that_graphs_hide_kernels(tmp_path, expl
     answer = explained(path)
     assert "graph_kernels_hidden" in [warning["code"] for warning in answer["warnings"]]
     assert figures(answer, "generic_ids_helper") == {"calls": 8, "gpu_ns": 9000, "share": 1}
+
+
+def test_two_summaries_in_one_file_are_not_added_silently(tmp_path, explained):
+    path = tmp_path / "stats.csv"
+    path.write_text("Time (%),Total Time (ns),Instances,Name\n100.0,9000,8,quantize_q8_1(int)\n\n" * 2)
+    assert "summaries_added" in [warning["code"] for warning in explained(path)["warnings"]]

@@ -69,6 +69,7 @@ SAVED_AS = {
     "log between rows": MARKDOWN.replace("|\n| qwen", "|\nllama_context: n_ctx = 512\n| qwen"),
     "copied from a browser": each_line(MARKDOWN, lambda line: "\t".join(c.strip() for c in line.split("|")[1:-1])),
     "semicolons": "Results;;\n\n" + CSV.replace(",", ";").replace(".", ",").replace('"', ""),
+    "total row": CSV + "Total,,,8,512,32,320000000,2500,13.75\n",
     "old spelling": MARKDOWN.replace("pp512", "pp 512").replace("tg32 @ d128", "tg32@pp128"),
     "foreign table after": MARKDOWN + "\n| a | b |\n|---|---|\n| 1 | 2 |\n",
 }

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from moetrace.parsers.tables import parse
@@ -15,6 +17,8 @@ FORMS = {
     "csv": CSV,
     "columns": HEADER + " --------  ------\n" + ROW,
     "headerless": ROW,
+    "tabs": re.sub("  +", "\t", HEADER.lstrip() + ROW.lstrip()),
+    "spaces collapsed by a browser": re.sub(" +", " ", HEADER + ROW),
     "german": HEADER + ROW.removesuffix(KERNEL + "\n").translate(str.maketrans(",.", ".,")) + KERNEL,
     "prefixed": "".join(f"2026-07-20T10:00:01Z {line}" for line in (HEADER, ROW)),
     "microseconds": f'Time (%),Total Time (us),Instances,Avg (us),Name\n80.0,4800.000,1200,4.000,"{KERNEL}"',

@@ -63,13 +63,16 @@ def _pageable(run: Run) -> Iterator[Notice]:
 
 
 def _incomplete_lines(frames: Frames) -> Iterator[Notice]:
+    ends_in_counter = (pl.col("prefetch_used") > 0) & pl.col("prefetch_h2d_mib").is_null()
     lacking = (
         frames.cache_messages.filter(pl.col("kind") == "unread"),
-        frames.cache.filter(pl.col("demand_hits").is_null()),
+        frames.cache.filter(pl.col("demand_hits").is_null() | ends_in_counter),
         frames.cache_grouped.filter(pl.col("h2d_bytes").is_null(), pl.col("registered").is_not_null()),
     )
     lines = pl.concat(frame.select("file", "line") for frame in lacking)
     if count := lines.height:
         message = f"{count:,} of the cache's lines {'is' if count == 1 else 'are'} cut short or of an unknown shape; "
         evidence = tuple(Evidence(*place) for place in lines.head(_SHOWN_LINES).rows())
-        yield Notice("unread_cache_lines", message + "what is missing counts as unknown.", evidence)
+        yield Notice(
+            "unread_cache_lines", message + "a missing counter is unknown, and the last may lack digits.", evidence
+        )

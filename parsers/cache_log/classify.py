@@ -21,7 +21,8 @@ _SCHEMA = pl.Schema(
 
 def classify(lines: pl.DataFrame) -> pl.DataFrame:
     """One row per line and kind, in the order of the lines."""
-    lines = lines.select("file", pl.col("line").cast(pl.Int64), "text").with_row_index("position")
+    lines = lines.select("file", pl.col("line").cast(pl.Int64), _TEXT.str.replace_many(shapes.PASTED))
+    lines = lines.with_row_index("position")
     plain = pl.concat([_SCHEMA.to_frame(), _timings(lines), *_messages(lines)], how="diagonal")
     tagged = _tagged(lines).join(plain, on="position", how="anti")
     return pl.concat([plain, *_tagged_kinds(tagged)], how="diagonal").sort("position", maintain_order=True)

@@ -1,6 +1,9 @@
 """The shapes of the lines, as data. Generated text may be glued in front of a line, so few are anchored."""
 
+# A paste through Markdown or a web page leaves these, and they can hide any other marker.
+PASTED = {"\u00a0": " ", "&nbsp;": " ", "\\_": "_", "\\[": "[", "\\]": "]", "\\|": "|"}
 MARKERS = (
+    *PASTED,
     "moe-cache",
     "moe-grouped",
     "moe-early-router",
@@ -125,7 +128,7 @@ MESSAGES = (
     ("top_k", "n_expert_used ", r"\w: n_expert_used +=\s*(?<count>\d+)"),
     ("sequences", "n_seq_max ", r"\w: n_seq_max +=\s*(?<count>\d+)"),
     ("buffer", "model buffer size", r"(?<detail>\w+) model buffer size =\s*(?<mib>\d+(?:\.\d+)?)"),
-    ("pool", "_Pool[", r"MoE_Cache_Pool\[(?<tensor>[\w.-]+)\s*\] =\s*(?<mib>[\d.]+) MiB\s+\((?<count>\d+) slots"),
+    ("pool", "_Pool[", r"MoE_Cache_Pool\[(?<tensor>[\w.-]+)\s*\] =\s*(?<mib>[\d.,]+) MiB\s+\((?<count>\d+) slots"),
     ("unpinned", "moe_cached", r"moe_cached\w*: " + _PINNING + r"(?:.*using (?<detail>pageable))?"),
     ("slots_flag", "--moe-expert", _COMMAND + r"--moe-expert-cache-size[ =\"',]+(?<count>\d+)"),
     ("router_flag", "--moe-early-router", _COMMAND + r"--moe-early-router(?:[\s\"']|$)"),

@@ -21,7 +21,7 @@ class Geometry:
     unroll: int
 
 
-def mmvf(node: SizedNode, _options: Options, _gpu: Gpu, warps: int = 4, unroll: int = 4) -> Schedule:
+def mmvf(node: SizedNode, warps: int = 4, unroll: int = 4) -> Schedule:
     grid = (ceil_div(node.rows, warps * (1 if node.fused else 2)), node.top_k, node.width)
     return Schedule((Launch(source("mmvf", node, FUSED=node.fused, UNROLL=unroll), grid, (WARP, warps, 1)),), {})
 

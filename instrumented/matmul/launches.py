@@ -59,9 +59,9 @@ def structures(node: SizedNode, addresses: dict[str, int]) -> tuple[Problem, Til
     return Problem(**pointers, **sizes, padded_k=padded_k(node)), tiles
 
 
-def source(stem: str, node: SizedNode, *, name: str | None = None, **defines: int) -> KernelSource:
+def source(stem: str, node: SizedNode, **defines: int) -> KernelSource:
     """The kernel in cuda/`stem`.cu, for the node's type."""
-    full_name = f"moetrace_{name or stem}_{node.type}" + "_fused" * bool(defines.get("FUSED"))
+    full_name = f"moetrace_{stem}_{node.type}" + "_fused" * bool(defines.get("FUSED"))
     macros: dict[str, int | str] = {"KERNEL_NAME": full_name, "TYPE": node.type, "BFLOAT": int(node.type == "bf16")}
     macros |= {macro: int(value) for macro, value in defines.items()}
     return KernelSource(CUDA_FOLDER / f"{stem}.cu", full_name, tuple(macros.items()))

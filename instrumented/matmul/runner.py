@@ -35,7 +35,7 @@ class Matmul:
     def resources(self) -> tuple[int, int, int] | None:
         """Threads, registers and shared bytes of a block of the kernel that multiplies; None where that is cuBLAS's."""
         main = self._main
-        return main and (int(np.prod(main.launch.block)), main.registers, main.shared_bytes)
+        return None if main is None else (int(np.prod(main.launch.block)), main.registers, main.shared_bytes)
 
     def launch(
         self,

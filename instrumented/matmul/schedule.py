@@ -11,5 +11,8 @@ def schedule_of(plan: Plan, gpu: Gpu) -> Schedule:
     node = checked(plan.node)
     if plan.variant:
         return mmvq.schedule(node, plan.variant, plan.options, gpu)
-    by_path = {"mmvf": floats.mmvf, "mmf": floats.mmf, "mmq": mmq.schedule, "sync_fallback": fallback.schedule}
-    return by_path[plan.path](node, plan.options, gpu)
+    if plan.path == "mmq":
+        return mmq.schedule(node, plan.options, gpu)
+    if plan.path == "mmf":
+        return floats.mmf(node, plan.options, gpu)
+    return floats.mmvf(node) if plan.path == "mmvf" else fallback.schedule(node)

@@ -27,11 +27,18 @@ struct Eight {
 // The first of the eight values that go to a chunk (16 bytes) of a line of halves: the inverse of position().
 inline int source_of(int chunk) { return chunk / 32 * 256 + Format::offset(chunk % 8 / 2, chunk % 32 / 8 * 2 + chunk % 2); }
 
-// Brings the largest value among a warp's lanes to between 2^14 and 2^15.
+inline float largest_of_warp(float value) { return __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(value))); }
+
+inline float largest_of_quad(float value) {
+    value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 1));
+    return fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 2));
+}
+
+// Brings the largest value to between 2^14 and 2^15.
 struct Scale {
     float apply, undo;
     explicit Scale(float largest) {
-        const int exponent = max(15, min(254, int(__reduce_max_sync(ALL_LANES, __float_as_uint(largest)) >> 23)));
+        const int exponent = max(15, min(254, int(__float_as_uint(largest) >> 23)));
         apply = __uint_as_float((268 - exponent) << 23);
         undo = __uint_as_float((exponent - 14) << 23);
     }
@@ -45,10 +52,10 @@ inline void convert_row(const Problem& p, int input, int to) {
     float largest = 0;
 #pragma unroll 4
     for (int chunk = thread(); chunk < chunks; chunk += threads) largest = fmaxf(largest, Eight(row, 8 * chunk, p.k).largest());
-    const u32 of_warp = __reduce_max_sync(ALL_LANES, __float_as_uint(largest));
-    if (lane() == 0) of_warps[warp()] = __uint_as_float(of_warp);
+    largest = largest_of_warp(largest);
+    if (lane() == 0) of_warps[warp()] = largest;
     __syncthreads();
-    const Scale scale(lane() < warps() ? of_warps[lane()] : 0.0f);
+    const Scale scale(largest_of_warp(lane() < warps() ? of_warps[lane()] : 0.0f));
 #pragma unroll 4
     for (int chunk = thread(); chunk < chunks; chunk += threads)
         p.halves[u64(to) * chunks + chunk] = Eight(row, source_of(chunk), p.k).halves(scale.apply);

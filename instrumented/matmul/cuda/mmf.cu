@@ -28,10 +28,17 @@ inline void multiply(const Problem& p, int expert, const float* const (&x)[EIGHT
             if (n > 0 && 8 * n >= count) break;
             Eight values[UNROLL];
             for (int step = 0; step < UNROLL; ++step) values[step] = Eight(x[n], at(step), x[n] ? p.k : 0);
+            float largest = 0;
+            for (const Eight& eight : values) largest = fmaxf(largest, eight.largest());
+            const Scale scale(largest_of_quad(largest));
+            const float2 undo = {__shfl_sync(ALL_LANES, scale.undo, 8 * part()), __shfl_sync(ALL_LANES, scale.undo, 8 * part() + 4)};
 #pragma unroll
-            for (int step = 0; step < UNROLL; ++step)
-                for (int s = 0; s < STRIPS; ++s)
-                    multiply_step(sums[s][n], halves[step][2 * s], halves[step][2 * s + 1], values[step].halves());
+            for (int s = 0; s < STRIPS; ++s) {
+                float4 sum = {};
+                for (int step = 0; step < UNROLL; ++step)
+                    multiply_step(sum, operand(halves[step][2 * s], halves[step][2 * s + 1]), values[step].halves(scale.apply));
+                sums[s][n] += by_columns(sum, undo);
+            }
         }
     }
 }
@@ -51,7 +58,7 @@ inline void add_warps_and_store(const Problem& p, const Sums& sums, const int* p
 
 extern "C" __global__ void __launch_bounds__(256) KERNEL_NAME(const __grid_constant__ Problem p) {
     __shared__ int pairs[COLUMNS];
-    await_inputs();
+    await_ids(p);
     flag_bad_ids(p);
     const bool by_pair = p.pairs() < p.n_experts;
     const int expert = by_pair ? p.expert_of(blockIdx.y) : blockIdx.y;

@@ -5,7 +5,7 @@
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, MIN_BLOCKS) KERNEL_NAME(const __grid_constant__ Problem p) {
     __shared__ Columns columns;
-    await_inputs();
+    await_ids(p);
     flag_bad_ids(p);
     const int expert = blockIdx.z;
     const Slots slots(p, expert);

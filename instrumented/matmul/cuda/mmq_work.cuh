@@ -25,6 +25,7 @@ public:
         const u32 band = item / (BAND * row_tiles(p)), within = item % (BAND * row_tiles(p));
         const u32 across = min(BAND, tiles - int(band) * BAND), index = first_tile + band * BAND + within % across;
         const int2 tile = list.tiles[index];
+#pragma unroll 1
         for (int column = thread(); column < COLUMNS; column += 32 * WARPS) {
             const int pair = list.pairs[index * COLUMNS + column];
             columns.pair[column] = pair, columns.input[column] = p.input_of(pair);

@@ -4,7 +4,7 @@
 
 extern "C" __global__ void __launch_bounds__(512) KERNEL_NAME(const __grid_constant__ Problem p) {
     __shared__ int experts[8];
-    await_inputs();
+    await_ids(p);
     const auto pair_of = [&](int token) { return token * p.top_k + int(blockIdx.y); };
     if (thread() < p.width) experts[thread()] = p.expert_of(pair_of(thread()));
     __syncthreads();

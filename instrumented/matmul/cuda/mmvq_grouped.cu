@@ -44,12 +44,12 @@ inline Grouping find_groups(const Problem& p, int columns, Group* groups) {
     return {own, rank % columns, __reduce_add_sync(ALL_LANES, of_warp)};
 }
 
-extern "C" __global__ void __launch_bounds__(512) KERNEL_NAME(const __grid_constant__ Problem p, int columns, int whole) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL_NAME(const __grid_constant__ Problem p, int columns, int whole) {
     __shared__ Group groups[MAX_PAIRS];
     __shared__ int members[8];
-    await_inputs();
     const int line = thread() * gridDim.x + blockIdx.x;
     if (line < p.width * p.ne11 * (p.k / 32)) prefetch(p.x + 32 * line);
+    await_ids(p);
     const Grouping grouping = find_groups(p, columns, groups);
 
     const u32 n_strips = strips(p), tasks = grouping.count * n_strips;

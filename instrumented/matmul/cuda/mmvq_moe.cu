@@ -3,7 +3,7 @@
 #include "strip_stream.cuh"
 
 extern "C" __global__ void __launch_bounds__(512) KERNEL_NAME(const __grid_constant__ Problem p) {
-    await_inputs();
+    await_ids(p);
     const int pair = team() * p.top_k + blockIdx.y, expert = p.expert_of(pair);
     const GlobalColumn column(p, pair);
     StripStream stream(p, blockIdx.x, gridDim.x, strips(p), 1, [&](int strip) { return Strip(p, expert, strip); });

@@ -2,7 +2,7 @@
 #include "strip_stream.cuh"
 
 extern "C" __global__ void __launch_bounds__(512) KERNEL_NAME(const __grid_constant__ Problem p) {
-    await_inputs();
+    await_ids(p);
     const int pair = blockIdx.z * p.top_k + blockIdx.y, expert = p.expert_of(pair);
     const GlobalColumn column(p, pair);
     const int first = strips(p) * blockIdx.x / gridDim.x, end = strips(p) * (blockIdx.x + 1) / gridDim.x;

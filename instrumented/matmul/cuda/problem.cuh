@@ -46,12 +46,26 @@ inline int warps() { return blockDim.z * blockDim.y; }
 inline int thread() { return warp() * 32 + lane(); }
 inline u32 earlier_lanes() { return (1u << lane()) - 1; }
 
+// The ids head every chain of dependent loads. A prefetch is safe before the wait, since L2 sees every write.
+inline void await_ids(const Problem& p) {
+    if (32 * thread() < p.pairs()) prefetch(p.ids + 32 * thread());
+    await_inputs();
+}
+
 // One step: 32 values of K, 8 a lane. Any order of K will do as long as weights and activations agree on it.
-inline void multiply_step(float4& sum, uint4 upper, uint4 lower, uint4 x) {
-    mma_16x8x16(sum, upper.x, lower.x, upper.y, lower.y, x.x, x.y);
-    mma_16x8x16(sum, upper.z, lower.z, upper.w, lower.w, x.z, x.w);
+struct Operand {
+    uint4 first, second;
+};
+
+inline Operand operand(uint4 upper, uint4 lower) { return {{upper.x, lower.x, upper.y, lower.y}, {upper.z, lower.z, upper.w, lower.w}}; }
+
+inline void multiply_step(float4& sum, Operand weights, uint4 x) {
+    mma_16x8x16(sum, weights.first, x.x, x.y);
+    mma_16x8x16(sum, weights.second, x.z, x.w);
 }
 
 inline void operator+=(float4& a, float4 b) { a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+
+inline float4 by_columns(float4 sum, float2 factors) { return {sum.x * factors.x, sum.y * factors.y, sum.z * factors.x, sum.w * factors.y}; }
 
 inline float swiglu(float up, float gate) { return up * gate / (1.0f + expf(-gate)); }

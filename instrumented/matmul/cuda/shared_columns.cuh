@@ -3,6 +3,7 @@
 #include "activations.cuh"
 
 struct SharedColumns {
+    static constexpr bool DISTANT = false;
     float* const undo;  // [slice][8]
     uint4* const lines;
     const uint4* halves;  // this lane's column
@@ -29,7 +30,7 @@ struct SharedColumns {
             for (int i = 0; i < BATCH; ++i) {
                 const u32 unit = first + i * warps() + warp(), column = unit / n_slices, slice = unit % n_slices;
                 if (unit >= units) break;
-                const Scale scale(values[i].largest());
+                const Scale scale(largest_of_warp(values[i].largest()));
                 lines[column * pitch + 32 * slice + lane()] = values[i].halves(scale.apply);
                 if (lane() == 0) undo[8 * slice + column] = scale.undo;
             }

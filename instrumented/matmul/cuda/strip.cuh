@@ -5,6 +5,9 @@
 #pragma once
 #include "formats.cuh"
 
+#ifndef LINE_LANES
+#define LINE_LANES 8
+#endif
 #ifndef READ_ONCE
 #define READ_ONCE 0
 #endif
@@ -38,6 +41,30 @@ struct Strip {
 
     // Lines of missing rows keep what they held: their sums are never stored. Past the end of a row come zeros.
     void fetch(const Problem& p, int slice, u8* lines) const {
+        if constexpr (LINE_LANES == 0) fetch_old(p, slice, lines);
+        else if (ALIGNED || (slice + 1) * Format::BYTES + 16 <= p.row_bytes) fetch_lines<false>(p, slice, lines);
+        else fetch_lines<true>(p, slice, lines);
+    }
+
+    template <bool CLIPPED> void fetch_lines(const Problem& p, int slice, u8* lines) const {
+        constexpr int LANES = LINE_LANES ? LINE_LANES : 8;
+        const u32 skew = ALIGNED ? 0 : start % 16, along = skew + slice * Format::BYTES, chunk = u32(lane()) % LANES;
+        const u64 base = start - skew + (ALIGNED ? along : 0);
+#pragma unroll
+        for (int first = 0; first < 16; first += 32 / LANES) {
+            const u32 own = u32(lane()) / LANES, row = first % STRIP_ROWS + own % STRIP_ROWS, row_start = row * p.row_bytes;
+            const u32 at = (ALIGNED ? row_start : (row_start + along) & ~15) + 16 * chunk;
+            const u8* from = (FUSED && first + own >= 8 ? p.gate : p.weights) + base + at;
+            u8* to = lines + own * LINE_PITCH + 16 * chunk + first * LINE_PITCH;
+#pragma unroll
+            for (int i = 0; i < LINE_CHUNKS; i += LANES) {
+                const int size = CLIPPED ? max(0, min(16, int(skew + row_start + p.row_bytes - at) - 16 * i)) : 16;
+                if (int(row) < rows && i + chunk < LINE_CHUNKS) copy_chunk<READ_ONCE>(to + 16 * i, from + 16 * i, size);
+            }
+        }
+    }
+
+    void fetch_old(const Problem& p, int slice, u8* lines) const {
         const u32 skew = ALIGNED ? 0 : start % 16, along = skew + slice * Format::BYTES;
         const u64 base = start - skew + (ALIGNED ? along : 0);
 #pragma unroll

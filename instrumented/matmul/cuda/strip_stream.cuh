@@ -6,6 +6,9 @@
 #pragma once
 #include "strip.cuh"
 
+#ifndef THREADS
+#define THREADS 512
+#endif
 inline int team() { return threadIdx.z; }
 inline int teams() { return blockDim.z; }
 inline int team_rank() { return threadIdx.y; }
@@ -13,6 +16,7 @@ inline int team_size() { return blockDim.y; }
 
 // Activations that quantize.cu has left in global memory, as the only column.
 struct GlobalColumn {
+    static constexpr bool DISTANT = true;
     const uint4* halves;
     float undo;
     GlobalColumn(const Problem& p, int pair)
@@ -74,20 +78,24 @@ public:
 #pragma unroll 1
         for (int slice = team_rank(); slice < slices(p); slice += team_size()) {
             uint4 x[Format::STEPS];
-            for (int step = 0; step < Format::STEPS; ++step) x[step] = columns.halves[32 * slice + position(part(), step)];
+            const auto load_x = [&] {
+                for (int step = 0; step < Format::STEPS; ++step) x[step] = columns.halves[32 * slice + position(part(), step)];
+            };
+            if constexpr (Columns::DISTANT) load_x();
             const float2 scale = columns.scales(slice);
             await_copies<STAGES - 1>();
             __syncwarp();
+            if constexpr (!Columns::DISTANT) load_x();
             Format upper, lower;
             strip.open(p, slice, ring + stage * STRIP_BYTES, upper, lower);
             float4 chains[2] = {};
 #pragma unroll
             for (int step = 0; step < Format::STEPS; ++step)
-                multiply_step(chains[step % 2], upper.decode(step), lower.decode(step), x[step]);
+                multiply_step(chains[step % 2], operand(upper.decode(step), lower.decode(step)), x[step]);
             __syncwarp();
             fetch_next();
             chains[0] += chains[1];
-            sum += {chains[0].x * scale.x, chains[0].y * scale.y, chains[0].z * scale.x, chains[0].w * scale.y};
+            sum += by_columns(chains[0], scale);
         }
         add_team(sum);
         task += stride;

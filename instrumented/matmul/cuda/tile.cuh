@@ -19,6 +19,17 @@ constexpr int DECODED_STEPS = Format::STEPS < BATCH_STEPS ? Format::STEPS : BATC
 
 inline int row_tiles(const Problem& p) { return ceil_div(strips(p), TILE_STRIPS); }
 
+// Floats need no decoding, so ldmatrix loads both operands, with K in the tensor cores' own order.
+inline Operand float_operand(const u8* lines, int step) {
+    const uint4* line = (const uint4*)(lines + lane() % 16 * LINE_PITCH) + lane() / 16 + 4 * step;
+    return {load_matrices(line), load_matrices(line + 2)};
+}
+
+inline uint4 eight_columns(const uint4* lines, int step) {
+    if constexpr (Format::INTERLEAVED) return lines[quad() * COLUMN_PITCH + position(part(), step)];
+    return load_matrices(lines + lane() % 8 * COLUMN_PITCH + lane() / 8 + 4 * step);
+}
+
 // In shared memory. The kernel fills in pair and input.
 struct Columns {
     int pair[COLUMNS], input[COLUMNS];
@@ -46,20 +57,22 @@ class Tile {
     void multiply_slice(int slice, int stage) {
         Format upper[STRIPS], lower[STRIPS];
         for (int s = 0; s < STRIPS; ++s) own[s].open(p, slice, strip_lines(stage, s), upper[s], lower[s]);
-        const uint4* x = column_lines(stage) + quad() * COLUMN_PITCH;
 #pragma unroll
         for (int first = 0; first < Format::STEPS; first += DECODED_STEPS) {
-            uint4 decoded[DECODED_STEPS][STRIPS][2];
+            Operand decoded[DECODED_STEPS][STRIPS];
 #pragma unroll
             for (int i = 0; i < DECODED_STEPS; ++i)
-                for (int s = 0; s < STRIPS; ++s) decoded[i][s][0] = upper[s].decode(first + i), decoded[i][s][1] = lower[s].decode(first + i);
+                for (int s = 0; s < STRIPS; ++s) {
+                    if constexpr (Format::INTERLEAVED) decoded[i][s] = operand(upper[s].decode(first + i), lower[s].decode(first + i));
+                    else decoded[i][s] = float_operand(strip_lines(stage, s), first + i);
+                }
 #pragma unroll
             for (int n = 0; n < EIGHTS; ++n) {
                 if (n > 0 && n % GRAIN == 0 && 8 * n >= count) break;
 #pragma unroll
                 for (int i = 0; i < DECODED_STEPS; ++i) {
-                    const uint4 values = x[8 * n * COLUMN_PITCH + position(part(), first + i)];
-                    for (int s = 0; s < STRIPS; ++s) multiply_step(sums[s][n], decoded[i][s][0], decoded[i][s][1], values);
+                    const uint4 values = eight_columns(column_lines(stage) + 8 * n * COLUMN_PITCH, first + i);
+                    for (int s = 0; s < STRIPS; ++s) multiply_step(sums[s][n], decoded[i][s], values);
                 }
             }
         }
@@ -74,6 +87,7 @@ public:
     }
 
     void load_scales() {
+#pragma unroll 1
         for (int column = thread(); column < count; column += 32 * WARPS) columns.scale[column] = p.scales[columns.input[column]];
     }
 

@@ -1,0 +1,1 @@
+"""`moetrace bench`: times the expert matmul with cold weights, as ggml's baseline was timed."""

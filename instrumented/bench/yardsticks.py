@@ -1,0 +1,69 @@
+"""What a matmul is held against: a kernel that only reads, and PyTorch's grouped matmul."""
+
+import ctypes
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from moetrace.instrumented import gpu
+from moetrace.instrumented.bench.timing import NODES, Evaluation, as_graph
+from moetrace.instrumented.bench.workload import Workload
+from moetrace.instrumented.matmul.driver import Kernel
+from moetrace.instrumented.matmul.launches import CUDA_FOLDER, WARP, Launch
+from moetrace.instrumented.matmul.layout import CHUNK, ceil_div
+from moetrace.rules.errors import MoetraceError
+
+READ_SOURCE = gpu.KernelSource(CUDA_FOLDER / "read.cu", "moetrace_read", (("BFLOAT", 0),))
+_CHUNKS_OF_BLOCK = 8 * 256
+
+
+def plain_read(workload: Workload) -> Evaluation:
+    """Each node reads as many bytes of the weights as its experts have, with overlapped launches where the GPU can."""
+    chunks, out = int(workload.bytes_read) // CHUNK, workload.operands[0][-1]
+    launch = Launch(READ_SOURCE, (max(1, ceil_div(chunks, _CHUNKS_OF_BLOCK)), 1, 1), (WARP, 8, 1))
+    kernel = Kernel(launch, overlap=gpu.current_gpu().cc >= 900)
+    runs = min(NODES, workload.weights[0].data.nbytes // CHUNK // max(chunks, 1))
+    starts = [copy.data.data.ptr + CHUNK * chunks * run for run in range(max(runs, 1)) for copy in workload.weights]
+
+    def read_all() -> None:
+        for start, _ in zip(cycle(starts), range(NODES)):
+            kernel([ctypes.c_void_p(start), ctypes.c_uint64(chunks), ctypes.c_void_p(out.data.ptr)])
+
+    return as_graph(read_all)
+
+
+def torch_grouped_mm(workload: Workload) -> Evaluation:
+    """On the same bytes read as bf16, with the same routing. Its rows are sorted and converted beforehand, untimed."""
+    torch, node = import_torch(), workload.node
+    gpu.cupy().cuda.get_current_stream().synchronize()
+    stream = torch.cuda.ExternalStream(gpu.cupy().cuda.get_current_stream().ptr)
+    with torch.cuda.stream(stream):
+        operands = [
+            (
+                torch.randn(node.pairs, node.k, dtype=torch.bfloat16, device="cuda"),
+                torch.from_dlpack(weights.data).view(torch.bfloat16).view(node.n_experts, node.rows, node.k).mT,
+                torch.tensor(np.bincount(ids.ravel(), minlength=node.n_experts).cumsum(), device="cuda").int(),
+            )
+            for weights, ids in zip(cycle(workload.weights), workload.ids)
+        ]
+        torch._grouped_mm(*operands[0])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        outputs = [torch._grouped_mm(*of_node) for of_node in operands]
+
+    def replay(_kept_alive: object = (operands, outputs)) -> None:
+        with torch.cuda.stream(stream):
+            graph.replay()
+
+    return replay
+
+
+def import_torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise MoetraceError("the arm `torch` needs PyTorch, which is not installed") from None
+    if not (torch.cuda.is_available() and hasattr(torch, "_grouped_mm")):
+        raise MoetraceError("the arm `torch` needs a CUDA build of PyTorch 2.8 or later")
+    return torch

@@ -1,0 +1,98 @@
+"""Every path, type and switch on a GPU, against float64. Run this file under compute-sanitizer too."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from matmul.cases import (
+    MOST_ERROR,
+    SMALL_GPU,
+    WAYS,
+    WAYS_AND_TYPES,
+    error,
+    even_node,
+    needs_gpu,
+    ragged_node,
+    random_operands,
+    reference,
+    run_on_gpu,
+)
+
+from moetrace.instrumented import gpu
+from moetrace.rules.errors import MoetraceError
+
+pytestmark = needs_gpu
+
+
+@pytest.fixture(autouse=True)
+def exact_allocations():
+    """CuPy's pool would hide an overrun from compute-sanitizer."""
+    with gpu.cupy().cuda.using_allocator(None):
+        yield
+
+
+@pytest.fixture
+def small_gpu(monkeypatch):
+    small = replace(gpu.current_gpu(), multiprocessors=SMALL_GPU.multiprocessors, shared_bytes=SMALL_GPU.shared_bytes)
+    monkeypatch.setattr(gpu, "current_gpu", lambda: small)
+
+
+def check(way, type_name, make_node, record_property):
+    errors = []
+    for width in way.widths:
+        node = make_node(type_name, width, way.fused)
+        for routing in ("spread", "one_expert"):
+            operands = random_operands(node, routing)
+            out, matmul = run_on_gpu(node, way.options, operands)
+            matmul.check_ids()
+            errors.append(error(out, reference(type_name, operands)))
+            assert errors[-1] <= MOST_ERROR, (width, routing)
+    record_property("error", max(errors))
+
+
+@pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)
+def test_even_sizes(way, type_name, record_property):
+    check(WAYS[way], type_name, even_node, record_property)
+
+
+@pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)
+@pytest.mark.usefixtures("small_gpu")
+def test_ragged_sizes(way, type_name, record_property):
+    check(WAYS[way], type_name, ragged_node, record_property)
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
+@pytest.mark.usefixtures("small_gpu")
+def test_bad_ids_raise_and_leave_their_rows_alone(way):
+    node = ragged_node(way.types[0], way.widths[:4][-1], way.fused)
+    operands = random_operands(node)
+    operands.ids[0, 0], operands.ids[-1, -1] = node.n_experts, -(2**31)
+    out, matmul = run_on_gpu(node, way.options, operands)
+    with pytest.raises(MoetraceError, match="the experts are 0 to 6"):
+        matmul.check_ids()
+    matmul.check_ids()
+    expected = reference(node.type, operands)
+    good = ~np.isnan(expected[..., 0])
+    assert np.isnan(out[~good]).all()
+    assert error(out[good], expected[good]) <= MOST_ERROR
+
+
+@pytest.mark.parametrize(
+    "way", ["single", "grouped", "moe", "mmq_stream_k", "mmf", "mmf_tiles", "mmvf", "sync_fallback"]
+)
+def test_activations_far_outside_the_range_of_f16(way):
+    way = WAYS[way]
+    node = even_node(way.types[0], way.widths[:3][-1])
+    for magnitude in (1e-12, 1e12):
+        operands = random_operands(node)
+        operands.x *= magnitude
+        out, _ = run_on_gpu(node, way.options, operands)
+        assert error(out, reference(node.type, operands)) <= MOST_ERROR
+
+
+@pytest.mark.parametrize("way", ["single", "grouped", "mmq_stream_k", "mmf", "mmf_tiles"])
+def test_results_repeat_exactly(way):
+    way = WAYS[way]
+    node = even_node(way.types[0], way.widths[-1])
+    operands = random_operands(node)
+    assert len({run_on_gpu(node, way.options, operands)[0].tobytes() for _ in range(5)}) == 1

@@ -1,0 +1,61 @@
+"""The kernels' source, run on the CPU. Each kernel costs a g++ run, so this is a sample; a GPU runs them all."""
+
+import shutil
+
+import numpy as np
+import pytest
+from matmul.cases import (
+    MOST_ERROR,
+    SMALL_GPU,
+    WAYS,
+    error,
+    even_node,
+    plan_on,
+    ragged_node,
+    random_operands,
+    reference,
+)
+from matmul.emulator import emulate
+
+from moetrace.instrumented.matmul.schedule import schedule_of
+
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
+
+
+def run(way, node, operands):
+    return emulate(node, schedule_of(plan_on(SMALL_GPU, node, WAYS[way].options), SMALL_GPU), operands)
+
+
+@pytest.mark.parametrize(
+    ("way", "type_name", "make_node", "width"),
+    [
+        ("single", "q4_K", even_node, 1),
+        ("single_fused", "iq4_nl", ragged_node, 1),
+        ("grouped", "q6_K", ragged_node, 16),
+        ("grouped_fused", "q8_0", even_node, 9),
+        ("moe", "q5_K", ragged_node, 9),
+        ("tokenwise", "q8_0", ragged_node, 2),
+        ("generic", "q4_0", ragged_node, 8),
+        ("mmq_stream_k", "q4_K", ragged_node, 40),
+        ("mmq_split_empty_tiles", "q4_K", ragged_node, 40),
+        ("mmq_no_cp_async", "q6_K", ragged_node, 17),
+        ("mmvf_fused", "f16", ragged_node, 2),
+        ("mmf_one_warp", "bf16", ragged_node, 17),
+        ("mmf_tiles", "f16", ragged_node, 40),
+    ],
+)
+def test_matches_the_reference_and_survives_bad_ids(way, type_name, make_node, width):
+    node = make_node(type_name, width, WAYS[way].fused)
+    operands = random_operands(node, "one_expert")
+    out, flagged = run(way, node, operands)
+    assert error(out, reference(type_name, operands)) <= MOST_ERROR
+    assert not flagged
+
+    operands = random_operands(node)
+    operands.ids[0, 0], operands.ids[-1, -1] = node.n_experts, -1
+    out, flagged = run(way, node, operands)
+    expected = reference(type_name, operands)
+    good = ~np.isnan(expected[..., 0])
+    assert flagged
+    assert np.isnan(out[~good]).all()
+    assert error(out[good], expected[good]) <= MOST_ERROR

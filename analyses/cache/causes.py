@@ -1,5 +1,7 @@
 """Every blocker of the three cache features: its code, its usual title and the change to try."""
 
+from collections.abc import Iterable
+
 from moetrace.analyses.cache.runs import Places
 from moetrace.analyses.verdicts import Basis, Blocker
 
@@ -31,7 +33,10 @@ CAUSES: dict[str, tuple[str, str]] = {
     # Grouped decode
     "no_groups": ("No layer is registered for grouped decode", "Remove LoRA adapters and expert tensor overrides."),
     "coverage": ("A cached matmul belongs to no group", "Remove LoRA adapters and expert tensor overrides."),
-    "prefill_only": ("Only prompts ran, and they are never grouped decode", "Record a request that generates tokens."),
+    "prefill_only": (
+        "The plans seen are a prompt's, which is never grouped decode",
+        "Record a request that generates tokens.",
+    ),
     "unflagged_decode": (
         "Plain decode carries no grouping flag and is planned as prefill",
         "Use speculative decode, whose graphs carry the flag, or a build that groups plain decode.",
@@ -114,7 +119,7 @@ def blocker(
     )
 
 
-def proven(blockers: tuple[Blocker, ...] | list[Blocker]) -> list[Blocker]:
+def proven(blockers: Iterable[Blocker]) -> list[Blocker]:
     return [found for found in blockers if found.basis != "suspected" and not found.expected]
 
 

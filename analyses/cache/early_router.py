@@ -14,6 +14,8 @@ from moetrace.rules.expert_cache import ROUTER_VARIABLE, outcome_name
 _MOST_LAYERS = 0.9
 # The first grouped step of a graph never binds, so an empty coverage line says nothing until it recurs.
 _STEADY_LINES = 5
+# Lines from past the gate that asks for a captured graph.
+_LATER_KINDS = ("router_unbound", "router_disabled", "router_coverage", "router_pairs", "router_staged")
 _RECORD = f"Set {ROUTER_VARIABLE}=1 and save stderr itself: --log-file lacks the router's lines."
 
 
@@ -22,7 +24,7 @@ def verdict(situation: Situation, grouped: Verdict) -> Verdict:
         return replace(grouped, feature="early_router")
     if _engaged(situation):
         failed = [*proven(grouped.blockers), *_unbound(situation), *_staged(situation)]
-        state, summary = _judge_engaged(situation, grouped, failed)
+        state, summary = _judge_engaged(situation, grouped)
         if state == "engaged":
             failed = [replace(found, expected=True) for found in failed]
     else:
@@ -83,19 +85,13 @@ def _own_gates(situation: Situation, grouped: Verdict) -> Iterator[Blocker]:
     elif grouped.state == "engaged" and _switched_on(situation) and not run.at("captures", "replays", *_LATER_KINDS):
         yield blocker("no_captured_graph", "suspected", situation.grouped_at)
     asserted = any("GGML_ASSERT" in (message.detail or "") for message in run.said("abort"))
-    if (
-        asserted
-        and leading_integer(variable("LOOKAHEAD")) > 0
-        and {variable("COPY_ENGINE"), variable("COPY_MAILBOX")} != {"1"}
-    ):
+    has_mailbox = variable("COPY_ENGINE") == variable("COPY_MAILBOX") == "1"
+    if asserted and leading_integer(variable("LOOKAHEAD")) > 0 and not has_mailbox:
         yield blocker("lookahead", "suspected", run.at("abort"))
     if run.said("router_draft"):
         yield blocker("draft_graph", "logged", run.at("router_draft"), expected=True)
     yield from _staged(situation)
     yield from _unbound(situation)
-
-
-_LATER_KINDS = ("router_unbound", "router_disabled", "router_coverage", "router_pairs", "router_staged")
 
 
 def _staged(situation: Situation) -> Iterator[Blocker]:
@@ -110,23 +106,25 @@ def _unbound(situation: Situation) -> Iterator[Blocker]:
             reasons = [message.detail for message in messages if message.detail]
             yield blocker(kind, "logged", messages[0].at, detail="; ".join(reasons[:2]))
     best = _best_coverage(situation)
-    if best and best.times >= _STEADY_LINES and not best.count:
-        yield blocker("router_unbound", "logged", best.at, detail=f"0 of {best.total} were bound")
+    if best and not _binds_most(best) and (best.count or best.times >= _STEADY_LINES):
+        yield blocker("router_unbound", "logged", best.at, detail=f"{best.count} of {best.total} are bound")
+
+
+def _binds_most(coverage: Message) -> bool:
+    """The first layer has none before it to be predicted from."""
+    return (coverage.count or 0) >= _MOST_LAYERS * ((coverage.total or 0) - 1)
 
 
 def _best_coverage(situation: Situation) -> Message | None:
     return max(situation.run.said("router_coverage", "router_pairs"), key=lambda m: m.count or 0, default=None)
 
 
-def _judge_engaged(situation: Situation, grouped: Verdict, failed: list[Blocker]) -> tuple[State, str]:
+def _judge_engaged(situation: Situation, grouped: Verdict) -> tuple[State, str]:
     best = _best_coverage(situation)
-    summary, most = "It prefetches", True
-    if best and best.count and best.total:
-        summary += f" for {best.count} of {best.total} layers"
-        most = best.count >= _MOST_LAYERS * (best.total - 1)  # the first layer has none before it
+    summary = f"It prefetches for {best.count} of {best.total} layers" if best and best.total else "It prefetches"
     if grouped.state == "partial":
         return "partial", f"{summary}, but only in the steps that run grouped from the slots."
-    return "engaged" if most or not failed else "partial", f"{summary}."
+    return "partial" if best and best.count and not _binds_most(best) else "engaged", f"{summary}."
 
 
 def _judge_idle(situation: Situation, grouped: Verdict, failed: list[Blocker]) -> tuple[State, str]:
@@ -134,9 +132,8 @@ def _judge_idle(situation: Situation, grouped: Verdict, failed: list[Blocker]) -
     seen = [outcome_name(m.count, "C") for m in run.said("router_outcome") if m.count is not None]
     saw = f"It is on, but the plan it saw was {seen[-1] or 'another'}, and it needs DECODE_GROUPED." if seen else ""
     if "router_off" in codes:
-        return "dormant", "It is switched off" + (
-            ", and grouped decode does not run." * (grouped.state == "dormant") or "."
-        )
+        also = ", and grouped decode does not run" if grouped.state == "dormant" else ""
+        return "dormant", f"It is switched off{also}."
     if grouped.state == "dormant":
         return "dormant", saw or "It needs grouped decode, which did not run."
     if "no_captured_graph" in codes:

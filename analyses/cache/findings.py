@@ -16,12 +16,11 @@ _SHOWN = 3
 
 def findings(frames: Frames, situations: Sequence[Situation]) -> Iterator[Finding]:
     """Of the last few runs that have counters; the frames have them all."""
-    counted = [situation for situation in situations if situation.run["dumps"] or situation.run.messages]
-    counted = [situation for situation in counted if situation.has_cache_lines][-_SHOWN:]
+    counted = [situation for situation in situations if situation.has_cache_lines][-_SHOWN:]
     for situation in counted:
         in_run = pl.col("run") == situation.run.number
         decode = frames.cache.filter(in_run, pl.col("phase") == "decode", situation.legacy_decode_ops > 0)
-        grouped = frames.cache_grouped.filter(in_run, pl.col("calls") > 0)
+        grouped = frames.cache_grouped.filter(in_run, situation.grouped_calls > 0)
         for finding in (
             *_legacy_hit_rate(situation, decode),
             *_grouped_hit_rate(situation, grouped, frames.cache_owners.filter(in_run)),

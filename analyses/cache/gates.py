@@ -1,6 +1,6 @@
 """The chains of gates. A gate fails on a proven blocker, passes on a line that shows it, and is otherwise unknown."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from moetrace.analyses.cache.causes import proven
@@ -56,14 +56,15 @@ ROUTER_GATES = (
 )
 
 
-def walk(gates: Iterable[Gate], blockers: Iterable[Blocker], passed: Mapping[str, Places]) -> tuple[GateCheck, ...]:
+def walk(gates: Iterable[Gate], blockers: Sequence[Blocker], passed: Mapping[str, Places]) -> tuple[GateCheck, ...]:
     """`passed` has the gates that are known to hold, with the lines that show it."""
-    failures = proven(list(blockers))
+    failures = proven(blockers)
+    doubted = {found.code for found in blockers if found.basis == "suspected"}
 
     def check(gate: Gate) -> GateCheck:
         if failure := next((found for found in failures if found.code in gate.codes), None):
             return GateCheck(gate.name, "failed", failure.title, failure.evidence)
-        if gate.name in passed:
+        if gate.name in passed and doubted.isdisjoint(gate.codes):
             return GateCheck(gate.name, "passed", gate.condition, passed[gate.name])
         return GateCheck(gate.name, "unknown", gate.condition)
 

@@ -57,6 +57,11 @@ def _planned(situation: Situation, reason: str, rows: int | None, at: Places) ->
         )
         yield blocker("too_few_slots", "derived", at + situation.sizes_at, detail=detail, advice=advice)
         return
+    if situation.decode_overflow and not rows:
+        yield blocker(
+            "too_few_slots", "derived", at + situation.decode_overflow, detail=f"decode overflows, with {number}"
+        )
+        return
     yield blocker("execution", "logged", at, detail=number)
     if not (slots and top_k and rows) and _may_lack_slots(situation):
         yield blocker("too_few_slots", "suspected", at)

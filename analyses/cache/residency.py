@@ -47,16 +47,14 @@ def _judge(situation: Situation, failed: list[Blocker]) -> tuple[State, str]:
         if share > 1 - NEGLIGIBLE_SHARE:
             return "dormant", f"Decode overflows the slots{sizes}, so no printed hit rate means anything."
         return "partial", f"{share:.0%} of decode overflows the slots{sizes}."
-    grouped = situation.grouped_calls or situation.router_bound or situation.setting.traced_uploads
-    looked_up = run["lookups"] or (situation.fallback_calls and run.generation != "E")
-    if grouped:
+    if situation.grouped_ran:
         paths = "the grouped and the fallback path" if situation.fallback_calls else "the grouped path"
         return "engaged", f"Decode runs from the cache{sizes}, on {paths}."
     if situation.legacy_decode_ops or run["owner_fallback"] or run["fallback"] or run["decode_staged"]:
         if run.generation == "E":
             return "partial", f"The experts are cache-backed{sizes}, but decode is staged outside the grouped slots."
         return "engaged", f"Decode runs from the cache{sizes}, on the legacy path."
-    if looked_up:
+    if run["lookups"]:
         return "engaged", f"The legacy cache is in use{sizes}: {run['lookups'].sum:,} lookups."
     return "unknown", _why_unknown(situation)
 
@@ -113,6 +111,8 @@ def _overflow(situation: Situation) -> list[Blocker]:
         detail = f"{run['decode_overflow_ops'].sum:,} of {run['decode_ops'].sum:,} decode ops overflow"
         needed = max(run["decode_unique_max"].largest, situation.top_k or 0)
         advice = f"Raise --moe-expert-cache-size to at least {needed}, the most experts a step used." if needed else ""
+        if advice and run.generation != "A" and needed != situation.top_k:
+            advice += " Grouped decode needs top_k x the tokens in a step."
         detail += f", with {sizes}" if sizes else ""
         return [blocker("too_few_slots", "logged", run.at("decode_overflow_ops"), detail=detail, advice=advice)]
     if sizes and not (situation.grouped_calls or situation.legacy_decode_ops):

@@ -65,6 +65,10 @@ class Run:
     def __getitem__(self, counter: str) -> Total:
         return self.totals.get(counter, Total())
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.totals or self.plans) and self.messages == self.said("load", "verbosity")
+
     def said(self, *kinds: str) -> list[Message]:
         return [message for message in self.messages if message.kind in kinds]
 
@@ -118,7 +122,7 @@ _COUNTERS: dict[str, dict[str, pl.Expr]] = {
 
 
 def summarise(frames: Frames) -> list[Run]:
-    """In the order of the log; one empty run if there is no line at all."""
+    """In the order of the log, and at least one."""
     runs: dict[int, Run] = {}
 
     def run_of(number: int) -> Run:
@@ -132,7 +136,8 @@ def summarise(frames: Frames) -> list[Run]:
         run_of(number).messages.append(Message(*fields, at=(Evidence(file, line),)))  # type: ignore[misc]
     for number, *fields, file, line in _plans(frames.cache_plans).rows():
         run_of(number).plans.append(PlanSeen(*fields, at=(Evidence(file, line),)))  # type: ignore[misc]
-    return [runs[number] for number in sorted(runs)] or [Run(0)]
+    ordered = [runs[number] for number in sorted(runs)]
+    return [run for run in ordered if not run.is_empty] or ordered[-1:] or [Run(0)]
 
 
 def _totals(frames: Frames) -> pl.DataFrame:

@@ -12,7 +12,7 @@ def without_a_cache(situation: Situation) -> tuple[Verdict, ...] | None:
     run, setting = situation.run, situation.setting
     if situation.has_cache_lines or situation.slots or setting.traced_uploads:
         return None
-    if setting.dense:
+    if run.number_in("n_expert") == 0:
         return _alike("not_applicable", "The model has no experts.")
     if run.said("foreign_cache"):
         return _alike("unknown", "These moe-cache lines come from another fork's cache, which moetrace does not know.")

@@ -8,7 +8,7 @@ import polars as pl
 from moetrace.analyses.cache.runs import Places, Run
 from moetrace.analyses.frames import Frames
 from moetrace.rules.environment import leading_integer
-from moetrace.rules.expert_cache import ROUTER_VARIABLE, SLOTS_VARIABLE
+from moetrace.rules.expert_cache import ROUTER_VARIABLE, SLOTS_VARIABLE, outcome_name
 
 UPLOAD_KERNEL = "moetrace_cache_upload"
 PREFETCH_KERNEL = "moetrace_cache_prefetch"
@@ -33,7 +33,6 @@ class Setting:
     values: dict[str, str | None]  # None where the runs of a capture disagree
     complete: bool  # whether a name that `values` lacks was not set
     top_k: int | None
-    dense: bool
     other_fork: bool
     traced_uploads: int
     traced_prefetches: int
@@ -43,14 +42,12 @@ def read_setting(frames: Frames, runs: int) -> Setting:
     given = pl.col("source") == "option"
     settings = frames.settings.filter(given | ~given.any().over("name"))
     values = settings.group_by("name").agg(pl.when(pl.col("value").n_unique() == 1).then(pl.first("value")))
-    facts = dict(frames.facts.unique("name", keep="first").select("name", "value").rows())
     widths = frames.decisions["top_k"].drop_nulls().unique()
     kernels = frames.kernels["short_name"] if runs == 1 else pl.Series(dtype=pl.String)
     return Setting(
         values=dict(values.rows()),
-        complete="environment_known" in facts,
+        complete="environment_known" in frames.facts["name"],
         top_k=widths[0] if len(widths) == 1 else None,
-        dense=facts.get("n_expert") == 0 and frames.decisions.is_empty(),
         other_fork=frames.decisions["source"].is_in(["log", "both"]).any(),
         traced_uploads=int((kernels == UPLOAD_KERNEL).sum()),
         traced_prefetches=int((kernels == PREFETCH_KERNEL).sum()),
@@ -107,7 +104,8 @@ class Situation:
     def legacy_decode_ops(self) -> int:
         """0 when the few that there are can come from prompts alone."""
         ops = self.run["decode_ops"]
-        return ops.sum if ops.largest > _STRAY_DECODE_OPS or (self.instrumented and ops) else 0
+        one_step = 2 * self.run["registered"].largest
+        return ops.sum if ops.largest > max(_STRAY_DECODE_OPS, one_step) or (self.instrumented and ops) else 0
 
     @cached_property
     def grouped_calls(self) -> int:
@@ -134,3 +132,16 @@ class Situation:
         working = [m for m in self.run.said("router_totals", "router_coverage", "router_pairs") if m.count]
         best = max(working, key=lambda message: (message.kind != "router_totals", message.count), default=None)
         return best.at if best else self.run.at("prefetch_calls", "owner_prefetch_calls")[:1]
+
+    @property
+    def grouped_ran(self) -> bool:
+        return bool(self.grouped_calls or self.router_bound or self.setting.traced_uploads)
+
+    @property
+    def decode_overflow(self) -> Places:
+        return self.run.at("decode_overflow_ops") if self.legacy_decode_ops else ()
+
+    def router_saw(self, outcome: str) -> Places:
+        """The once-only message of a dormant router, which numbers outcomes as generation C does."""
+        seen = (message for message in self.run.said("router_outcome") if message.count is not None)
+        return next((message.at for message in seen if outcome_name(message.count or 0, "C") == outcome), ())

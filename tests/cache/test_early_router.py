@@ -40,6 +40,11 @@ def test_the_first_step_never_binds(steps, state):
     assert judge(*[coverage(0)] * steps).router.state == state
 
 
+def test_few_bound_layers_need_no_reason_to_be_partial():
+    verdict = judge(coverage(0), coverage(12), *HEALTHY).router
+    assert (verdict.state, proven(verdict)) == ("partial", {"router_unbound": "logged"})
+
+
 def test_awaiting_a_graph():
     verdict = judge(router("dormant awaiting captured graph")).router
     assert (verdict.state, proven(verdict)) == ("dormant", {"no_captured_graph": "logged"})

@@ -1,7 +1,12 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
 from cache.logs import LOAD, grouped, judge, model, phase, proven, summary, suspected, timing
 
+from moetrace.analyses.cache.causes import CAUSES
+from moetrace.analyses.cache.gates import CACHE_GATES, GROUPED_GATES, ROUTER_GATES
+from moetrace.parsers import cache_log
 from moetrace.parsers.schemas import SCHEMAS, conform
 
 UNPINNED = "D ggml_cuda_moe_cached_pinned_malloc: failed to allocate 24000.00 MiB of pinned memory: out of memory"
@@ -117,3 +122,9 @@ def test_upload_time_hidden_behind_compute():
         copies=frame("copies", copies, "device", "start_ns", "duration_ns", "bytes", kind=pl.lit("host_to_device")),
     )
     assert judged.findings["upload_overlap"].figures == {"upload_ns": 300, "hidden_ns": 120, "hidden_share": 0.4}
+
+
+def test_the_manual_has_every_code_gate_and_frame():
+    manual = (Path(__file__).parents[2] / "docs/expert-cache.md").read_text()
+    gates = (gate.name for gate in (*CACHE_GATES, *GROUPED_GATES, *ROUTER_GATES))
+    assert [name for name in (*CAUSES, *gates, *cache_log.SCHEMAS) if f"`{name}`" not in manual] == []

@@ -66,6 +66,11 @@ def test_a_rare_fallback_is_expected():
 def test_fallback_zero_proves_nothing_in_generation_c():
     judged = judge(timing(), grouped(calls=1200), PROMPT, phase("decode", ops=3600, l1_hits=9, l1_misses=1))
     assert (judged.grouped.state, proven(judged.grouped)) == ("partial", {"fallback": "derived"})
+    assert [gates(judged.grouped)[name] for name in ("route", "structure", "plan")] == ["unknown", "passed", "failed"]
+
+
+def test_plans_of_both_kinds_without_counters():
+    assert judge(plan(1, 0), plan(2, 8)).grouped.state == "partial"
 
 
 def test_a_fallback_without_a_reason_lists_the_suspects():
@@ -194,3 +199,25 @@ def test_a_later_run_does_not_hide_an_earlier_one():
     assert judged.grouped.state == "partial"
     assert judged.grouped.summary.startswith("Run 1: No grouped plan")
     assert "Run 2: 2,400" in judged.grouped.summary
+
+
+def test_decode_planned_as_prefill_in_a_whole_log():
+    lines = (plan(0, 1), plan(0, 1), timing(), grouped(), PROMPT, LEGACY)
+    assert proven(judge(LOAD, *lines).grouped) == {"unflagged_decode": "derived"}
+    assert proven(judge(*lines).grouped) == {"fallback": "derived"}  # an excerpt may lack the decode plan
+
+
+def test_one_overflow_shows_that_routes_exceed_slots():
+    judged = judge(FALLBACK, timing(), grouped(), phase("decode", ops=7200, overflow_ops=3))
+    assert (judged.cache.state, proven(judged.grouped)) == ("engaged", {"too_few_slots": "derived"})
+
+
+def test_too_few_slots_do_not_explain_a_refusal():
+    verdict = judge(model(slots=2), REFUSED).grouped
+    assert set(proven(verdict)) == {"too_few_slots", "required_unsupported"}
+    assert suspected(verdict) == SOFT | {"capability"}
+
+
+def test_concurrent_requests_share_their_uploads():
+    judged = judge(timing(100), grouped(calls=2400, h2d_bytes=200 << 20), timing(100), grouped())
+    assert judged.findings["upload_per_token"].figures["upload_bytes_per_token"] == 2**20

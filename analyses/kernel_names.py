@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 
 import polars as pl
 
-from moetrace.rules.ggml_types import type_name
+from moetrace.rules.ggml_types import TYPES, type_name
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ _FAMILIES = {
     r"moetrace_\w*fixup\w*": _Family("own", "fixup", "mmq", None, True),
     r"moetrace_quantize\w*": _Family("own", "quantizer", None, None, True),
     r"moetrace_ids\w*": _Family("own", "ids_helper", None, None, True),
-    r"moetrace_(gather|scatter)\w*": _Family("own", "gather", "sync_fallback", None, True),
+    r"moetrace_gather\w*": _Family("own", "gather", "sync_fallback", None, True),
+    r"moetrace_scatter\w*": _Family("own_scatter", "gather", "sync_fallback", None, True),
+    r"moetrace_dequantize\w*": _Family("own_other", "quantizer"),
     **{
         rf"moetrace_mmvq_{variant}\w*": _Family("own", "matmul", "mmvq", variant, True)
         for variant in ("single", "grouped", "moe", "tokenwise", "generic")
@@ -47,11 +49,14 @@ _FAMILIES = {
     r"moetrace_\w+": _Family("own_other"),
     r"convert_unary|dequantize_\w+": _Family("convert", "quantizer"),
     r"(?i:.*(gemm|gemv|nvjet|cutlass|cublas|splitk|dot_kernel|reduce_1block).*)": _Family("blas", "matmul"),
-    r"rms_norm_f32|k_bin_bcast|soft_max_f32|rope_(neox|norm|multi)|k_set_rows|unary_gated_op_kernel": _Family("ggml"),
+    r"unary_gated_op_kernel|swiglu_\w*kernel": _Family("glu"),
+    r"rms_norm_f32|k_bin_bcast|soft_max_f32|rope_(neox|norm|multi)|k_set_rows": _Family("ggml"),
 }
 _OTHER = _Family("other")
+FAMILIES = tuple(dict.fromkeys(kind.family for kind in (*_FAMILIES.values(), _OTHER)))
 _FLOAT_ELEMENTS = {"float": "f32", "__half": "f16", "__half2": "f16", "__nv_bfloat16": "bf16", "__nv_bfloat162": "bf16"}
 _SIGNATURE = re.compile(r"(?:void )?([\w:]*)(?:<(.*?)(?:>\(|>$|$))?")
+_OWN_SUFFIX = re.compile(f"_({'|'.join(TYPES)})(_fused)?$")
 _CAST = re.compile(r"^\([\w ]+\)")
 
 SCHEMA = pl.Schema(
@@ -85,6 +90,9 @@ def _decode(name: str) -> dict[str, object]:
     kind = next((kind for pattern, kind in _FAMILIES.items() if re.fullmatch(pattern, base)), _OTHER)
     arguments = [_CAST.sub("", argument.strip()) for argument in template.split(",")] if template else []
     row: dict[str, object] = dict(zip(list(SCHEMA)[:7], (name, base, *astuple(kind)), strict=True))
+    if kind.family.startswith("own"):
+        suffix = _OWN_SUFFIX.search(base)
+        return row | {"type": suffix and suffix[1], "fusion": bool(suffix and suffix[2])}
     return row | {"arguments": len(arguments)} | _template_fields(kind.family, arguments)
 
 

@@ -1,1 +1,56 @@
-"""Explains which Mixture-of-Experts fast paths stayed dormant."""
+"""Explains which Mixture-of-Experts fast paths stayed dormant. The names in `__all__` are the public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from moetrace.analyses.verdicts import Blocker, Verdict
+    from moetrace.capture import Capture
+    from moetrace.comparison import Comparison, compare
+    from moetrace.explanation import Explanation, explain
+    from moetrace.exports import export
+    from moetrace.loading import load
+    from moetrace.prediction import Prediction, whatif
+    from moetrace.rules.errors import InputError, MoetraceError
+    from moetrace.slots_api import simulate_slots
+
+__all__ = [
+    "Blocker",
+    "Capture",
+    "Comparison",
+    "Explanation",
+    "InputError",
+    "MoetraceError",
+    "Prediction",
+    "Verdict",
+    "compare",
+    "explain",
+    "export",
+    "load",
+    "simulate_slots",
+    "whatif",
+]
+
+# Imported on first use, so that --help is instant and moetrace.instrumented works without polars.
+_MODULES = {
+    "analyses.verdicts": ("Blocker", "Verdict"),
+    "capture": ("Capture",),
+    "comparison": ("Comparison", "compare"),
+    "explanation": ("Explanation", "explain"),
+    "exports": ("export",),
+    "loading": ("load",),
+    "prediction": ("Prediction", "whatif"),
+    "rules.errors": ("InputError", "MoetraceError"),
+    "slots_api": ("simulate_slots",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"moetrace.{module}"), name)
+    raise AttributeError(f"module 'moetrace' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

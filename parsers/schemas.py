@@ -16,7 +16,9 @@ def _schema(columns: str) -> pl.Schema:
 
 
 _DECISION = """node:s layer role:s type:s width top_k n_experts ne11 rows k path:s variant:s reason:s failed:s forced:b
-    fused:b mmvq_max eligible:b mode:s source:s"""
+    fused:b mmvq_max eligible:b veto:s mode:s source:s"""
+
+DECISION = _schema(_DECISION)
 
 SCHEMAS = {
     "sources": _schema("file:s kind:s"),

@@ -1,9 +1,7 @@
 """Opens an input as bytes or text, whatever its compression, within the limits on size."""
 
-import lzma
 import os
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 import webencodings
@@ -14,14 +12,18 @@ from moetrace.rules.errors import InputError
 MAX_LINE_CHARACTERS = 16 << 20
 MAX_TEXT_BYTES = 8 << 30
 MAX_WHOLE_TEXT_BYTES = 256 << 20  # for a text that is read at once, such as a table
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 
 Progress = Callable[[float], None]
 
 
 def read_blocks(
-    path: Path, limit: int = MAX_TEXT_BYTES, progress: Progress | None = None, size: int = BLOCK_BYTES
-) -> Iterator[bytes]:
+    path: Path,
+    limit: int = MAX_TEXT_BYTES,
+    progress: Progress | None = None,
+    size: int = BLOCK_BYTES,
+    shown: str | None = None,
+) -> Generator[bytes, None, None]:
     """The decompressed content, in blocks. `progress` is told the share of the file that has been read."""
     try:
         # Given a descriptor, xopen goes by the content and not by the file's extension.
@@ -31,24 +33,20 @@ def read_blocks(
             while block := stream.read(size):
                 total += len(block)
                 if total > limit:
-                    raise InputError(path, f"holds more than {limit >> 20:,} MiB, the limit for this kind of input")
+                    raise InputError(
+                        shown or path, f"holds more than {limit >> 20:,} MiB, the limit for this kind of input"
+                    )
                 if progress and stored_bytes:
                     progress(stored.tell() / stored_bytes)
                 yield block
     except InputError:
         raise
     except EOFError as error:
-        raise InputError(path, "the archive is cut short") from error
-    except (OSError, lzma.LZMAError, zlib.error, *_codec_errors()) as error:
-        raise InputError(path, getattr(error, "strerror", None) or f"the archive is damaged ({error})") from error
-
-
-def _codec_errors() -> tuple[type[Exception], ...]:
-    """The errors of xopen's optional decompressors, which share no base class."""
-    from isal.igzip_lib import IsalError
-    from xopen import zstd  # type: ignore[attr-defined]
-
-    return IsalError, zstd.ZstdError
+        raise InputError(shown or path, "the archive is cut short") from error
+    except Exception as error:  # the decompressors' errors share no base class
+        raise InputError(
+            shown or path, getattr(error, "strerror", None) or f"the archive is damaged ({error})"
+        ) from error
 
 
 def decode(blocks: Iterator[bytes]) -> Iterator[str]:

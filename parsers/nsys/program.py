@@ -35,10 +35,14 @@ def _newest_below(root: Path) -> Path | None:
     return max((found for folder in folders for found in root.glob(folder + _INSIDE_NSIGHT_COMPUTE)), default=None)
 
 
-def exported(report: Path, nsys: Path | None = None, name: object = None) -> Path:
-    """The report as SQLite, exported once into the user's cache and reused until the report changes."""
-    stat = report.stat()
-    identity = os.fsencode(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {report.resolve()}")
+def exported(report: Path, nsys: Path | None = None, name: object = None, stands_for: Path | None = None) -> Path:
+    """The report as SQLite, exported once into the user's cache and reused until the report changes.
+
+    `stands_for` is the user's file, where `report` is a decompressed copy.
+    """
+    original = stands_for or report
+    stat = original.stat()
+    identity = os.fsencode(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {original.resolve()}")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moetrace"
     target = cache / f"{hashlib.sha256(identity).hexdigest()[:32]}.sqlite"
     if not target.exists():

@@ -1,0 +1,52 @@
+"""The verdicts on the grouped kernel and on CUDA graphs."""
+
+from moetrace.analyses.dispatch import graph_messages, graph_verdict, grouped_verdict, wording
+from moetrace.analyses.dispatch.context import Context, read_context
+from moetrace.analyses.dispatch.notices import notices
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Conclusions, RuledOut, Verdict
+
+__all__ = ["conclusions", "verdicts"]
+
+
+def conclusions(frames: Frames) -> Conclusions:
+    context = read_context(frames)
+    told = frames.decisions.drop_nulls("path")
+    fallbacks = RuledOut("sync_fallback", wording.count(told.filter(path="sync_fallback")), wording.count(told))
+    ruled_out = (fallbacks,) if fallbacks.of and not fallbacks.count else ()
+    return Conclusions(verdicts(frames, context), ruled_out, notices(frames, context))
+
+
+def verdicts(frames: Frames, context: Context) -> tuple[Verdict, Verdict]:
+    if frames.decisions.is_empty():
+        return _without_executions(frames, context)
+    grouped = grouped_verdict.verdict(frames, context)
+    if frames.steps.height and not frames.steps["mode"].has_nulls():
+        return grouped, graph_verdict.verdict(frames, context)
+    cause = (
+        "The steps of several writers cannot be told apart."
+        if frames.steps.is_empty()
+        else "The log has graph lines only, so a replay cannot be told from a filtered log."
+    )
+    return grouped, graph_messages.verdict(frames, context, f"{cause} Record one process's whole stderr, or a trace.")
+
+
+def _without_executions(frames: Frames, context: Context) -> tuple[Verdict, Verdict]:
+    experts = frames.facts.filter(name="n_expert")["value"]
+    hidden, is_ggml = not frames.hidden_graphs.is_empty(), "ggml_kernels" in frames.facts["name"]
+    cause = None
+    if len(experts) and (experts == 0).all():
+        cause = "The model is dense: it has no experts."
+    elif frames.kernels.height and not is_ggml:
+        cause = "The trace holds no kernel of ggml."
+    elif frames.kernels.height and not hidden and experts.is_empty():
+        cause = "The trace holds no expert matmul: the model is dense, or its experts run on the CPU."
+    if cause:
+        return Verdict("grouped", "not_applicable", cause), Verdict("cuda_graph", "not_applicable", cause)
+    if hidden:
+        missing = f"No expert matmul is visible outside graphs. Record with {wording.NODE_TRACING}."
+    elif frames.kernels.height:
+        missing = "The model has experts, but the trace holds no expert matmul. Do they run on the CPU?"
+    else:
+        missing = f"The input has no telemetry and no kernels. {wording.HOW_TO_RECORD}"
+    return Verdict("grouped", "unknown", missing), graph_messages.verdict(frames, context, missing)

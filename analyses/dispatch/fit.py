@@ -1,0 +1,91 @@
+"""The settings, build and device under which the rules give a capture's own decisions."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import polars as pl
+
+from moetrace.analyses.dispatch.context import Context
+from moetrace.rules.devices import Device
+from moetrace.rules.environment import PREFIXES, other_spelling, read_switches
+from moetrace.rules.ladder import VARIANTS, decide
+from moetrace.rules.node import Node, Setup
+from moetrace.rules.producers import Producer
+
+NODE_COLUMNS = ("type", "width", "top_k", "n_experts", "ne11", "rows", "k", "fused")
+_OBSERVED = ("path", "variant", "reason", "mmvq_max")
+_DEVICES = (
+    *(Device(cc) for cc in (900, 860, 750, 700, 610)),
+    *(Device(gfx=gfx) for gfx in ("gfx1151", "gfx1100", "gfx1201", "gfx1030", "gfx90a", "gfx942", "gfx906")),
+)
+_UNRECORDED = {
+    "MMID_GROUPED": ("0", "1"),
+    "MMID_GROUPED_TYPES": tuple(str(mask) for mask in (6, 5, 3, 4, 2, 1, 0)),
+    "CUDA_MMVQ_MOE_KERNEL": ("0",),
+    "CUDA_MMVQ_MOE_TOKENWISE": ("1",),
+}
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`inferred` are the variables that were not recorded, and without which the decisions would differ."""
+
+    device: Device
+    producer: Producer
+    environment: Mapping[str, str]
+    inferred: Mapping[str, str]
+
+    def setup(self, environment: Mapping[str, str]) -> Setup:
+        return Setup(self.device, read_switches(environment, self.producer), self.producer)
+
+
+def node_of(row: Mapping[str, Any]) -> Node:
+    known = {name: row[name] for name in NODE_COLUMNS if row[name] is not None}
+    return Node(**{"top_k": 1} | known)
+
+
+def respelled(name: str, producer: Producer) -> str:
+    other = other_spelling(name)
+    return other if other and other.startswith(producer.variable_prefix) else name
+
+
+def fit(decisions: pl.DataFrame, context: Context) -> Fit | None:
+    """The fit that assumes least; None if no single setup gives all decisions."""
+    told = decisions.filter(~pl.col("forced").fill_null(False)).drop_nulls(["type", "width", "path"])
+    cases = told.select(*NODE_COLUMNS, *_OBSERVED).unique().sort("width").rows(named=True)
+    observations = [(node_of(case), case) for case in cases]
+    for candidate in _candidates(context):
+        setup = candidate.setup(candidate.environment)
+        if all(_agrees(node, case, setup) for node, case in observations):
+            return candidate
+    return None
+
+
+def _candidates(context: Context) -> Iterator[Fit]:
+    producers = [context.producer]
+    if context.producer.is_fork and context.prefix != PREFIXES[1]:
+        later = range(context.producer.version + 1, 6 if context.prefix else 7)
+        producers += [Producer("lucebox", version) for version in later]
+    choices = product(*((None, *values) for values in _UNRECORDED.values()))
+    for choice in sorted(choices, key=lambda values: -values.count(None)):
+        for producer, device in product(producers, [context.device] if context.device else _DEVICES):
+            recorded = {
+                name if context.prefix else respelled(name, producer): value
+                for name, value in context.environment.items()
+            }
+            named = zip(_UNRECORDED, choice, strict=True)
+            inferred = {producer.variable_prefix + name: value for name, value in named if value is not None}
+            yield Fit(device, producer, recorded | inferred, inferred)
+
+
+def _agrees(node: Node, case: Mapping[str, Any], setup: Setup) -> bool:
+    """Only what settings can change is compared: above the ceiling, a fork may have paths of its own."""
+    decision = decide(node, setup)
+    return (
+        (decision.path == "mmvq") == (case["path"] == "mmvq")
+        and (case["variant"] not in VARIANTS or decision.variant == case["variant"])
+        and case["reason"] in (None, decision.reason)
+        and (case["mmvq_max"] in (None, decision.mmvq_max) or not node.quantized)
+    )

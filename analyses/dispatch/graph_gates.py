@@ -1,0 +1,72 @@
+"""The gates of graph capture, applied to what a capture shows."""
+
+import polars as pl
+
+from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Basis
+from moetrace.rules.ggml_types import is_quantized
+from moetrace.rules.graphs import minimum_cc, path_is_eligible
+from moetrace.rules.producers import LUCEBOX, UPSTREAM, UPSTREAM_OLD_VETO, Producer
+
+NEVER_STABLE = (
+    "A graph is captured only when a step repeats unchanged. Keep the batch width fixed, such as by a fixed draft "
+    "length."
+)
+RECAPTURED = (
+    "Each capture costs an eager step and a new graph. Keep the width and the graph's tensors fixed; "
+    "GGML_CUDA_GRAPH_STATS=1 shows what changes."
+)
+DISABLED = "Switched off"
+ARCHITECTURE = ("The GPU is too old for CUDA graphs", "The fork needs compute capability 8.0, upstream 7.0.")
+_VARIABLE = "GGML_CUDA_DISABLE_GRAPHS"
+
+ProcessGate = tuple[str, Basis, tuple[str, str]]
+
+
+def process_gates(frames: Frames, context: Context, decisions: pl.DataFrame) -> list[ProcessGate]:
+    """For runs that show no graph and no graph line."""
+    gates: list[ProcessGate] = []
+    if _VARIABLE in context.environment:
+        advice = f'{_VARIABLE} is "{context.environment[_VARIABLE]}", and any value disables graphs. Unset it.'
+        gates.append(("disabled_by_env", "derived", (DISABLED, advice)))
+    device = context.device
+    if frames.graph_messages.filter(kind="disabled")["detail"].str.contains("architecture").any():
+        gates.append(("architecture", "logged", ARCHITECTURE))
+    elif device and not device.is_amd:
+        too_old = [device.cc < minimum_cc(producer) for producer in _possible_producers(context)]
+        if any(too_old):
+            gates.append(("architecture", "derived" if all(too_old) else "suspected", ARCHITECTURE))
+    if gates:
+        return gates
+    advice = f"Unset {_VARIABLE}: any value disables graphs, also 0. Otherwise the build lacks GGML_CUDA_GRAPHS."
+    if context.environment_known:
+        advice = f"The recorded environment has no {_VARIABLE}: a wrapper sets it, or the build lacks GGML_CUDA_GRAPHS."
+    if decisions["line"].count():
+        return [("disabled_by_env", "suspected", ("The log has no graph lines", advice))]
+    return [] if context.environment_known else [("disabled_by_env", "suspected", ("No graph was launched", advice))]
+
+
+def with_eligibility(decisions: pl.DataFrame, context: Context) -> pl.DataFrame:
+    """Fills `eligible` by the rules where no graph line gives it, and adds its `eligibility_basis`."""
+    producers, key = _possible_producers(context), ("type", "path")
+    rows = []
+    for type_name, path in decisions.select(key).unique().iter_rows():
+        quantized = type_name is None or is_quantized(type_name)
+        vetoes = [path_is_eligible(quantized, path, producer) is False for producer in producers]
+        rows.append((type_name, path, not any(vetoes), "derived" if all(vetoes) else "suspected"))
+    schema = {"type": pl.String, "path": pl.String, "by_rule": pl.Boolean, "basis": pl.String}
+    joined = decisions.join(pl.DataFrame(rows, schema, orient="row"), on=key, nulls_equal=True, maintain_order="left")
+    # A kind of node that ran inside a graph has disproved a suspected veto.
+    disproved = (pl.col("mode") != "eager").any().over("run", "path", pl.col("type").str.contains(r"^b?f\d+$"))
+    return joined.with_columns(
+        eligible=pl.col("eligible").fill_null(pl.col("by_rule") | disproved),
+        eligibility_basis=pl.when(pl.col("eligible").is_null()).then("basis").otherwise(pl.lit("logged")),
+    ).drop("by_rule", "basis")
+
+
+def _possible_producers(context: Context) -> tuple[Producer, ...]:
+    """No kernel name proves which side of upstream's change of the veto a build is on, unless it is a late one."""
+    if context.producer_name == "lucebox" or context.version == UPSTREAM.version:
+        return (context.producer,)
+    return (UPSTREAM_OLD_VETO, UPSTREAM) if context.producer_name else (LUCEBOX, UPSTREAM_OLD_VETO, UPSTREAM)

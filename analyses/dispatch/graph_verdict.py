@@ -1,0 +1,122 @@
+"""Did the steps run from CUDA graphs?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from moetrace.analyses.dispatch import wording
+from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.dispatch.graph_gates import NEVER_STABLE, RECAPTURED, process_gates, with_eligibility
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Basis, Blocker, State, Verdict
+from moetrace.rules.ggml_types import FLOAT_TYPES
+
+_SHAPE = ("run", "shape")
+_MODE = pl.col("mode")
+_MOST_CAPTURES = 0.25
+
+
+def verdict(frames: Frames, context: Context) -> Verdict:
+    steps = frames.steps
+    repeats = (pl.col("shape") == pl.col("shape").shift()) & (pl.col("run") == pl.col("run").shift())
+    shapes = (
+        steps.with_columns(repeats=repeats)
+        .group_by(_SHAPE)
+        .agg(pl.first("steady"), pl.sum("repeats"), steps=pl.len(), in_graph=(_MODE != "eager").mean() >= 0.5)
+    )
+    steady = shapes.filter("steady")
+    modes = dict(steps["mode"].value_counts().iter_rows())
+    captures = steps.filter("steady", mode="capture").height
+    recaptured = captures > _MOST_CAPTURES * int(steady["steps"].sum())
+    state: State = "dormant"
+    if steady["in_graph"].any():
+        state = "engaged" if steady["in_graph"].all() and not recaptured else "partial"
+    blockers = list(_of_eager_steps(frames, context, shapes))
+    if recaptured:
+        rows = frames.decisions.filter("steady", mode="capture")
+        text = (f"Captured anew in {captures:,} of {int(steady['steps'].sum()):,} steady steps", RECAPTURED)
+        blockers.append(wording.blocker("recaptured", "derived", text, rows, context, expected=False, line="line"))
+    summary = f"{modes.get('replay', 0):,} of {steps.height:,} steps replayed"
+    if "capture" in modes:
+        summary += f", {modes['capture']:,} captured"
+    if state != "engaged" and (shapes["steps"] <= 2).all():
+        summary += "; no shape came often enough to replay"
+    return Verdict("cuda_graph", state, summary, tuple(sorted(blockers, key=lambda blocker: blocker.expected)))
+
+
+def _of_eager_steps(frames: Frames, context: Context, shapes: pl.DataFrame) -> Iterator[Blocker]:
+    decisions = with_eligibility(frames.decisions, context)
+    eager = decisions.filter(mode="eager").join(shapes.drop("steady"), on=_SHAPE, maintain_order="left")
+    eager = eager.with_columns(vetoed=(~pl.col("eligible")).any().over(_SHAPE) & ~pl.col("in_graph"))
+    failing = pl.col("steady") & ~pl.col("in_graph")
+
+    def blocker(code: str, basis: Basis, text: tuple[str, str], rows: pl.DataFrame) -> Blocker:
+        expected = code == "warmup" or rows.filter(failing).is_empty()
+        return wording.blocker(code, basis, text, rows, context, expected=expected, line="graph_line")
+
+    # A run with any graph, or with graph lines, has passed the gates of the whole process.
+    scanned = decisions.filter((_MODE != "eager") | pl.col("graph_line").is_not_null())["run"].unique()
+    unscanned = eager.filter(~pl.col("run").is_in(scanned.implode()))
+    gates = process_gates(frames, context, unscanned) if unscanned.height else []
+    yield from (blocker(*gate, unscanned) for gate in gates)
+    if (vetoed := eager.filter("vetoed")).height:
+        yield _ineligible(blocker("ineligible_node", "derived", ("", ""), vetoed), vetoed, context)
+    rest = eager.filter(~pl.col("vetoed"))
+    if any(basis != "suspected" for _, basis, _ in gates) or (gates and context.events):
+        rest = rest.filter(pl.col("run").is_in(scanned.implode()))
+    unstable = failing & (pl.col("steps") > 2)
+    if (rows := rest.filter(unstable)).height:
+        yield blocker("never_stable", *_never_stable(rows, may_be_off=bool(gates)), rows)
+    if (rows := rest.filter(~unstable)).height:
+        text = ("Warm-up", "A shape runs eagerly once before it is captured, and a prompt seldom repeats.")
+        yield blocker("warmup", "derived", text, rows)
+
+
+def _never_stable(rows: pl.DataFrame, may_be_off: bool) -> tuple[Basis, tuple[str, str]]:
+    widths = wording.values(rows, "width", "width")
+    if (rows["repeats"] * 2 < rows["steps"]).all():
+        return "suspected" if may_be_off else "derived", (
+            f"The shape changes from step to step: {widths}",
+            NEVER_STABLE,
+        )
+    advice = (
+        "An address or another node may change between steps, a split buffer may veto, or graphs may not be compiled "
+        "in. GGML_CUDA_GRAPH_STATS=1 names the node that changed."
+    )
+    return "suspected", (f"The same shape repeats and stays eager: {widths}", advice)
+
+
+def _ineligible(counted: Blocker, vetoed: pl.DataFrame, context: Context) -> Blocker:
+    """`counted` has the executions of the steps that were vetoed; the text is of the nodes that did it."""
+    nodes = vetoed.filter(~pl.col("eligible"))
+    nodes = nodes.filter("steady") if nodes["steady"].any() else nodes
+    floats = pl.col("type").is_in(list(FLOAT_TYPES)).fill_null(False)
+    own_cause = pl.col("veto").is_not_null() | pl.col("forced").fill_null(False)
+    causes = (
+        (pl.col("veto").is_not_null(), "the expert cache's host path", "Let grouped decode engage."),
+        (own_cause & pl.col("veto").is_null(), "a forced path", "Run without forcing it."),
+        (~own_cause & floats, "{type} experts{layers}", "Quantize the float experts."),
+        (
+            ~own_cause & ~floats,
+            "{type} at {widths}{layers}",
+            "Keep batches within the MMVQ ceiling, or use a newer build or a type that MMQ takes.",
+        ),
+    )
+    found = [(rows, title, advice) for condition, title, advice in causes if (rows := nodes.filter(condition)).height]
+    titles = (
+        title.format(
+            type=wording.values(rows, "type") or "a node",
+            widths=wording.values(rows, "width", "width"),
+            layers=wording.in_layers(rows),
+        )
+        for rows, title, _ in found
+    )
+    cited = nodes.drop_nulls("graph_line").head(1)
+    return replace(
+        counted,
+        basis=next(basis for basis in ("logged", "derived", "suspected") if basis in nodes["eligibility_basis"]),
+        title=f"Vetoed by {wording.listed(titles)}",
+        advice=" ".join(("One such node keeps its whole step eager.", *(advice for _, _, advice in found))),
+        evidence=context.evidence(cited["file"][0], cited["graph_line"][0]) if cited.height else counted.evidence,
+    )

@@ -1,0 +1,94 @@
+"""The ways in which a capture misleads."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.dispatch.wording import NODE_TRACING, listed, values
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Evidence, Notice
+from moetrace.rules.environment import other_spelling
+
+_OF_NOTE = {
+    "different_runs": "The log and the trace are from different runs: their expert matmuls do not line up. "
+    "The verdicts follow the log, and have no GPU time.",
+    "untimed": "{count:,} of {of:,} logged executions have no kernels in the trace; they are counted, not timed.",
+    "unlogged": "{count:,} of {of:,} traced executions have no line in the log; their kernels describe them.",
+    "ambiguous_offset": "The trace fits several stretches of equal steps in the log, so the step and line of a timed "
+    "execution may be those of an equal one.",
+    "shared_stderr": "Several writers share this log, so its lines alone tell neither steps nor replays. "
+    "Give each process its own stderr, or add a trace.",
+    "joined_by_kind": "Log and trace could not be lined up one to one. Executions come from the kernels, with the "
+    "reasons that the log gives for their kind.",
+    "steps_estimated": "No line of some steps has a name, so the number of steps is an estimate.",
+    "several_runs": "The input holds {count:,} runs, which are judged together. Explain each alone to tell them apart.",
+    "cut_log": "{file} ends in the middle of a line; it was read up to there.",
+}
+_LINES_SHOWN = 5
+
+
+def notices(frames: Frames, context: Context) -> tuple[Notice, ...]:
+    return (*_layers_on_cpu(frames), *_of_notes(frames), *_hidden(frames), *_unread(frames), *_ignored(context))
+
+
+def _of_notes(frames: Frames) -> Iterator[Notice]:
+    for note in frames.notes.iter_rows(named=True):
+        code, explained = note["code"], note["code"] == "untimed" and not frames.hidden_graphs.is_empty()
+        if code in _OF_NOTE and not explained:
+            evidence = (Evidence(note["file"], note["line"]),) if note["file"] else ()
+            yield Notice(code, _OF_NOTE[code].format(**note), evidence, urgent=code == "different_runs")
+
+
+def _hidden(frames: Frames) -> Iterator[Notice]:
+    if launches := frames.hidden_graphs.height:
+        yield Notice(
+            "graph_kernels_hidden",
+            f"{launches:,} graph launches were traced without their kernels, so kernel times cover eager work only. "
+            f"Record with {NODE_TRACING}.",
+        )
+
+
+def _unread(frames: Frames) -> Iterator[Notice]:
+    for (file,), rows in frames.unread_lines.partition_by("file", as_dict=True).items():
+        lines = rows["line"].unique(maintain_order=True)
+        shown = listed(lines.head(_LINES_SHOWN)) + (", and more" if len(lines) > _LINES_SHOWN else "")
+        yield Notice(
+            "unread_lines",
+            f"{len(lines):,} telemetry line{'s' * (len(lines) > 1)} of {file} could not be read "
+            f"({'; '.join(rows['cause'].unique(maintain_order=True))}): line {shown}.",
+            tuple(Evidence(str(file), line) for line in lines.head(_LINES_SHOWN)),
+        )
+
+
+def _layers_on_cpu(frames: Frames) -> Iterator[Notice]:
+    facts = frames.facts
+    totals = facts.filter(name="offloadable_layers").select("file", "line", total="value")
+    short = (
+        facts.filter(name="offloaded_layers")
+        .join(totals, on=["file", "line"])
+        .filter(pl.col("value") < pl.col("total"))
+    )
+    consequence = "They run on the CPU, unseen by telemetry and trace, and may cost more than any fast path gains."
+    arguments = dict(frames.settings.select("name", "value").iter_rows())
+    overridden = facts.filter(name="experts_on_cpu")
+    if short.height:
+        row = short.row(-1, named=True)
+        message = f"Only {row['value']} of {row['total']} layers are on the GPU. The rest run on the CPU, which is "
+        message += "likely to cost more than any fast path gains. Offload more, or use a smaller quantization."
+        yield Notice("layers_on_cpu", message, (Evidence(row["file"], row["line"]),), urgent=True)
+    elif frames.cache.height or arguments.get("--moe-expert-cache-size", "0") != "0":
+        return  # an expert cache keeps them in host memory on purpose
+    elif overridden.height:
+        message = f"The experts of {values(overridden, 'value', 'layer')} are in host memory. {consequence}"
+        yield Notice("layers_on_cpu", message, (Evidence(*overridden.select("file", "line").row(0)),), urgent=True)
+    elif "--cpu-moe" in arguments or arguments.get("--n-cpu-moe", "0") != "0":
+        message = f"--cpu-moe or --n-cpu-moe keeps experts in host memory. {consequence}"
+        yield Notice("layers_on_cpu", message, urgent=True)
+
+
+def _ignored(context: Context) -> Iterator[Notice]:
+    for name in context.environment:
+        other = other_spelling(name)
+        if other and context.prefix and other.startswith(context.prefix) and other not in context.environment:
+            yield Notice("variable_ignored", f"{name} is set, but this build reads {other}.")

@@ -1,0 +1,60 @@
+"""Phrases that the verdicts share."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.verdicts import Basis, Blocker
+
+NODE_TRACING = "--cuda-graph-trace=node"
+HOW_TO_RECORD = (
+    "Record with `moetrace record --out DIR -- COMMAND`, or set DFLASH_MMID_TELEMETRY=1 (LUCE_MMID_TELEMETRY=1 in "
+    f"newer builds) and keep stderr. Upstream prints no telemetry: use `nsys profile -t cuda,nvtx {NODE_TRACING}`."
+)
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    words = [str(item) for item in items]
+    if len(words) > most:
+        return f"{', '.join(words[:most])} and {len(words) - most} more"
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def values(rows: pl.DataFrame, column: str, noun: str | None = None) -> str:
+    """Such as "layers 1 and 3"; empty if the rows do not tell."""
+    found = rows[column].drop_nulls().unique().sort()
+    if noun is None or found.is_empty():
+        return listed(found)
+    return f"{noun}{'s' * (len(found) > 1)} {listed(found)}"
+
+
+def in_layers(rows: pl.DataFrame) -> str:
+    return f" ({layers})" if (layers := values(rows, "layer", "layer")) else ""
+
+
+def duration(nanoseconds: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((1e9, "s"), (1e6, "ms")) if nanoseconds >= s), (1e3, "us"))
+    return f"{nanoseconds / scale:,.1f} {unit}"
+
+
+def count(rows: pl.DataFrame) -> int:
+    return int(rows["executions"].sum())
+
+
+def blocker(
+    code: str, basis: Basis, text: tuple[str, str], rows: pl.DataFrame, context: Context, *, expected: bool, line: str
+) -> Blocker:
+    """`text` is the title and the advice; `rows` are the decisions it blocks; `line` is the column to cite."""
+    timed = int(rows["timed_executions"].sum())
+    cited = rows.select("file", line=pl.coalesce(line, "line", "mmvq_line")).drop_nulls().head(1)
+    return Blocker(
+        code,
+        basis,
+        *text,
+        expected=expected,
+        executions=count(rows),
+        timed_executions=timed,
+        gpu_ns=int(rows["gpu_ns"].sum()) if timed else None,
+        evidence=context.evidence(*(cited.row(0) if cited.height else (None, None))),
+    )

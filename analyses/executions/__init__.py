@@ -1,0 +1,75 @@
+"""From telemetry and kernels to `executions`, `steps` and `decisions`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import polars as pl
+
+from moetrace.analyses.executions import from_log, from_trace, producer
+from moetrace.analyses.executions.join import join
+from moetrace.analyses.executions.totals import decisions
+from moetrace.analyses.frames import FrameSource
+from moetrace.parsers.log.reader import Log
+from moetrace.parsers.schemas import SCHEMAS, conform
+
+__all__ = ["assemble"]
+
+_Note = tuple[str, int | None, int | None]
+
+
+def assemble(logs: Sequence[Log], parsed: Mapping[str, pl.DataFrame]) -> dict[str, FrameSource]:
+    """The frames that are added to `parsed`, or that replace one of its."""
+    frames = {name: parsed.get(name, schema.to_frame()) for name, schema in SCHEMAS.items()}
+    logged = from_log.read(logs, frames["facts"], frames["graph_messages"])
+    facts = producer.from_telemetry(logs) if logs else []
+    notes = _log_notes(logged) if logged else []
+    built: dict[str, FrameSource] = {}
+    if frames["kernels"].height or frames["hidden_graphs"].height:
+        traced = from_trace.read(frames, _stated(frames["facts"], logged))
+        joined = join(logged, traced, hides_graphs=not frames["hidden_graphs"].is_empty())
+        executions = joined.executions
+        if joined.strangers is not None:
+            executions = pl.concat([executions, joined.strangers], how="diagonal_relaxed")
+        executions = executions.with_columns(id=pl.int_range(pl.len()))
+        built = {
+            "executions": conform(executions, SCHEMAS["executions"]),
+            "steps": joined.steps,
+            "decisions": decisions(joined.executions),
+            "kernels": traced.labelled_kernels(executions),
+        }
+        facts += producer.from_kernels(traced.lanes.names)
+        notes += joined.notes
+    elif logged:
+        built = {
+            "executions": partial(_logged_executions, logged),
+            "steps": conform(logged.steps.clear() if logged.interleaved else logged.steps, SCHEMAS["steps"]),
+            "decisions": decisions(logged.distinct_executions()),
+        }
+    return built | {
+        "facts": _extended(frames["facts"], facts, ("name", "value", "text")),
+        "notes": _extended(frames["notes"], notes, ("code", "count", "of")),
+    }
+
+
+def _logged_executions(logged: from_log.Logged) -> pl.DataFrame:
+    return conform(logged.executions().with_columns(id=pl.int_range(pl.len())), SCHEMAS["executions"])
+
+
+def _log_notes(logged: from_log.Logged) -> list[_Note]:
+    runs = logged.steps["run"].n_unique()
+    applies = {"shared_stderr": logged.interleaved, "steps_estimated": logged.estimated, "several_runs": runs > 1}
+    return [(code, runs, None) for code, true in applies.items() if true]
+
+
+def _stated(facts: pl.DataFrame, logged: from_log.Logged | None) -> dict[str, int]:
+    """The model's figures on which all lines agree."""
+    values = {name: facts.filter(name=name)["value"] for name in ("n_layer", "n_expert_used")}
+    if logged and logged.templates["top_k"].count():
+        values["n_expert_used"] = logged.templates["top_k"]
+    distinct = {name: found.drop_nulls().unique() for name, found in values.items()}
+    return {name: found[0] for name, found in distinct.items() if len(found) == 1 and found[0] > 0}
+
+
+def _extended(frame: pl.DataFrame, rows: Sequence[tuple[object, ...]], columns: Sequence[str]) -> pl.DataFrame:
+    added = pl.DataFrame(rows, {name: frame.schema[name] for name in columns}, orient="row")
+    return pl.concat([frame, added], how="diagonal")

@@ -1,0 +1,35 @@
+"""The frames of one capture, which is all that an analysis may look at."""
+
+from collections.abc import Callable, Mapping
+
+import polars as pl
+
+from moetrace.parsers import cache_log, schemas, tables
+
+SCHEMAS: dict[str, pl.Schema] = {**schemas.SCHEMAS, **tables.SCHEMAS, **cache_log.SCHEMAS}
+
+FrameSource = pl.DataFrame | Callable[[], pl.DataFrame]
+
+
+class Frames:
+    """Each name in `SCHEMAS` is an attribute, empty where the input has nothing for it.
+
+    A frame given as a function is built on first use: the verdicts on a day-long log need no row per line.
+    """
+
+    def __init__(self, sources: Mapping[str, FrameSource]) -> None:
+        self._sources = dict(sources)
+
+    def __getattr__(self, name: str) -> pl.DataFrame:
+        if name.startswith("_") or not (name in SCHEMAS or name in self._sources):
+            raise AttributeError(f"a capture has no frame named {name!r}")
+        source = self._sources[name] if name in self._sources else SCHEMAS[name].to_frame()
+        frame = self._sources[name] = source if isinstance(source, pl.DataFrame) else source()
+        return frame
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *SCHEMAS, *self._sources})
+
+
+def replaced(frames: Frames, **changed: FrameSource) -> Frames:
+    return Frames(frames._sources | changed)

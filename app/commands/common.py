@@ -1,0 +1,57 @@
+"""The arguments and the output that the commands on one capture share."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING
+
+from moetrace.rules.environment import affects_dispatch
+from moetrace.safe_text import printable
+
+if TYPE_CHECKING:
+    from moetrace.capture import Capture
+    from moetrace.terminal import Style
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a log, trace, table, folder or export; - is stdin")
+    parser.add_argument(
+        "--env",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a variable that the run had and the input does not hold",
+    )
+    parser.add_argument(
+        "--nsys", metavar="PATH", help="the nsys program, or an Nsight Compute install, for a .nsys-rep"
+    )
+
+
+def load_inputs(args: argparse.Namespace) -> "Capture":
+    from moetrace.loading import load
+
+    for name, _ in args.env:
+        if not affects_dispatch(name):
+            print(f"moetrace: {printable(name)} does not affect dispatch, and is ignored", file=sys.stderr)
+    return load(*args.inputs, env=dict(args.env), nsys=args.nsys)
+
+
+def style(everything: bool = False) -> "Style":
+    from moetrace.terminal import Style
+
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return Style(min(shutil.get_terminal_size((120, 24)).columns, 160), colour, everything)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))

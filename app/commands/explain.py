@@ -1,0 +1,44 @@
+import argparse
+import sys
+
+from moetrace import progress
+from moetrace.analyses.verdicts import FEATURES
+from moetrace.commands import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_inputs(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--all", action="store_true", help="also show expected blockers, each gate and every finding")
+    parser.add_argument(
+        "--require",
+        type=_features,
+        action="extend",
+        default=[],
+        metavar="FEATURE,...",
+        help=f"exit with status 1 unless these are engaged: {', '.join(FEATURES)}",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    with progress.shown():
+        from moetrace import terminal
+        from moetrace.explanation import explain
+
+        capture = common.load_inputs(args)
+        explanation = explain(capture)
+    if args.json:
+        common.print_json(explanation.to_dict())
+    else:
+        print(terminal.render(explanation, common.style(args.all)))
+    unmet = [explanation[feature] for feature in args.require if explanation[feature].state != "engaged"]
+    for verdict in unmet:
+        print(f"moetrace: {verdict.feature} is required, and is {verdict.state}", file=sys.stderr)
+    return 1 if unmet else 0
+
+
+def _features(text: str) -> list[str]:
+    features = [feature.strip() for feature in text.split(",")]
+    if unknown := [feature for feature in features if feature not in FEATURES]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(FEATURES)}")
+    return features

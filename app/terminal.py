@@ -1,0 +1,147 @@
+"""An explanation as text for a terminal: the verdicts first, on one screen."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from moetrace.analyses.dispatch.wording import duration
+from moetrace.analyses.verdicts import Blocker, Evidence, Verdict
+from moetrace.safe_text import printable
+
+if TYPE_CHECKING:
+    from moetrace.explanation import Explanation
+    from moetrace.prediction import Prediction
+
+TITLES = {
+    "grouped": "Grouped MUL_MAT_ID",
+    "cuda_graph": "CUDA graphs",
+    "expert_cache": "Expert cache",
+    "grouped_decode": "Grouped decode",
+    "early_router": "Early router",
+}
+_COLOURS = {"engaged": "32", "partial": "33", "dormant": "31"}
+_LABEL_WIDTH = 21
+_MOST_FINDINGS = 4
+
+
+@dataclass(frozen=True)
+class Style:
+    width: int = 120
+    colour: bool = False
+    everything: bool = False
+
+    def wrap(self, text: str, first: str, indent: int) -> list[str]:
+        return textwrap.wrap(
+            printable(text),
+            max(self.width, 60),
+            initial_indent=first,
+            subsequent_indent=" " * indent,
+            break_on_hyphens=False,
+            break_long_words=False,
+        ) or [first.rstrip()]
+
+    def labelled(self, label: str, text: str) -> list[str]:
+        return self.wrap(text, label.ljust(_LABEL_WIDTH), _LABEL_WIDTH)
+
+
+_PLAIN = Style()
+
+
+def render(explanation: "Explanation", style: Style = _PLAIN) -> str:
+    lines = [
+        line
+        for notice in explanation.warnings
+        if notice.urgent
+        for line in style.labelled("First", _cited(notice.message, notice.evidence))
+    ]
+    lines += _verdicts(explanation.verdicts, style)
+    if explanation.ruled_out:
+        suspects = (f"{found.code}: {found.count:,} of {found.of:,}" for found in explanation.ruled_out)
+        lines += style.labelled("Ruled out", "; ".join(suspects))
+    notable = [finding for finding in explanation.findings if finding.notable][:_MOST_FINDINGS]
+    findings = explanation.findings if style.everything else notable
+    for index, finding in enumerate(findings):
+        doubt = " (suspected)" if finding.basis == "suspected" else ""
+        lines += style.labelled("" if index else "Findings", f"- {finding.message}{doubt}")
+    if left_out := len(explanation.findings) - len(findings):
+        lines += style.labelled("" if findings else "Findings", f"{left_out} more with --all")
+    for notice in explanation.warnings:
+        lines += [] if notice.urgent else style.labelled("Warning", notice.message)
+    return "\n".join(lines)
+
+
+def render_prediction(prediction: "Prediction", style: Style = _PLAIN) -> str:
+    def by_kernel(counts: pl.DataFrame) -> dict[str, int]:
+        kernel = pl.concat_str(pl.col("path").fill_null("unknown"), "variant", separator=" ", ignore_nulls=True)
+        return dict(counts.group_by(kernel).agg(pl.sum("count")).iter_rows())
+
+    lines = [render(prediction.explanation, style)]
+    before, after = by_kernel(prediction.observed), by_kernel(prediction.executions)
+    if after:
+        lines += ["", f"{'Executions':<{_LABEL_WIDTH}}{'observed':>10}{'predicted':>11}"]
+        lines += [
+            f"  {printable(kernel):<{_LABEL_WIDTH - 2}}{before.get(kernel, 0):>10,}{after.get(kernel, 0):>11,}"
+            for kernel in sorted(before.keys() | after.keys())
+        ]
+    return "\n".join(lines)
+
+
+def _verdicts(verdicts: Sequence[Verdict], style: Style) -> Iterator[str]:
+    """Neighbours with the same answer share it."""
+    shown: set[Blocker] = set()
+    has_news = any(verdict.state not in ("unknown", "not_applicable") or verdict.gates for verdict in verdicts)
+    for (state, summary, blockers, gates), group in groupby(
+        verdicts, lambda v: (v.state, v.summary, v.blockers, v.gates)
+    ):
+        features = [verdict.feature for verdict in group]
+        silent_cache = "expert_cache" in features and len(features) == 3 and not gates
+        if silent_cache and not style.everything and (has_news or state == "not_applicable"):
+            continue
+        if not silent_cache:
+            yield from (TITLES[feature] + "," for feature in features[:-1])
+        title = TITLES[features[0 if silent_cache else -1]]
+        head, *rest = style.wrap(summary, f"{title:<{_LABEL_WIDTH}}{state.replace('_', ' '):<7}   ", _LABEL_WIDTH)
+        coloured = f"\x1b[1;{_COLOURS[state]}m{state}\x1b[0m" if style.colour and state in _COLOURS else state
+        yield from (head.replace(state, coloured, 1), *rest)
+        if gates and not style.everything and state != "engaged":
+            yield from style.wrap(", ".join(f"{gate.name}: {gate.status}" for gate in gates), "  Gates: ", 5)
+        for gate in gates if style.everything else ():
+            yield from style.wrap(_cited(f"{gate.name}: {gate.detail}", gate.evidence), f"  {gate.status:<8}", 10)
+        yield from _blockers(blockers, state, shown, style)
+
+
+def _blockers(blockers: Sequence[Blocker], state: str, shown: set[Blocker], style: Style) -> Iterator[str]:
+    """Expected blockers are left out, unless they are all that keeps a path dormant."""
+    causes = [blocker for blocker in blockers if not blocker.expected]
+    if style.everything or (not causes and state == "dormant"):
+        causes = list(blockers)
+    for number, blocker in enumerate(causes, 1):
+        if blocker in shown:
+            yield from style.wrap(f"{blocker.title}   as above", f"  {number}. ", 5)
+            continue
+        shown.add(blocker)
+        facts = [blocker.title, _extent(blocker), ", ".join((blocker.basis, *map(_place, blocker.evidence[:1])))]
+        yield from style.wrap("   ".join(filter(None, facts)), f"  {number}. ", 5)
+        yield from style.wrap(blocker.advice, " " * 5, 5)
+
+
+def _extent(blocker: Blocker) -> str:
+    if blocker.executions is None:
+        return ""
+    extent = f"{blocker.executions:,} execution{'s' * (blocker.executions != 1)}"
+    if blocker.gpu_ns is None:
+        return extent
+    timed = f" in {blocker.timed_executions:,} timed" if blocker.timed_executions != blocker.executions else ""
+    return f"{extent}, {duration(blocker.gpu_ns)}{timed}"
+
+
+def _place(evidence: Evidence) -> str:
+    return evidence.file if evidence.line is None else f"{evidence.file}:{evidence.line}"
+
+
+def _cited(text: str, evidence: Sequence[Evidence]) -> str:
+    return f"{text} ({_place(evidence[0])})" if evidence else text

@@ -1,0 +1,82 @@
+"""Sorts a chunk of a log into telemetry and other lines, whatever wraps or precedes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from moetrace.parsers.log import json_lines
+
+TAG = "[dflash-mmid"  # without its closing bracket, which Markdown may have escaped
+
+# Colour codes as a terminal gets them, and as syslog, `cat -v` and a lossy paste spell them.
+_COLOUR = r"(?:\x1b|#033|\^\[|\\u001b|\\x1b|\u{241b})\[[0-9;?]*[A-Za-z]"
+_DOCKER_RECORD = r'\{\s*"(?:log|stream|time)"\s*:.*\}'
+PER_LINE_KEYS = ("step", "id")  # in the order in which they come off the end of a line
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Line numbers count from 1 within the chunk.
+
+    `telemetry` has `line`, `body` (the text after the tag) and the keys that differ on every line. Taking those
+    off leaves few distinct bodies, so that each is parsed once.
+    """
+
+    lines: int
+    telemetry: pl.DataFrame
+    others: pl.DataFrame
+    last_line: str
+
+
+def sort_lines(text: str, bodies: pl.Categories, markers: Sequence[str]) -> Chunk:
+    """Of the lines without the tag, only those that hold one of `markers` are kept."""
+    lines = _unwrapped(pl.read_lines(text.encode(), name="text").to_series(), text)
+    frame = lines.to_frame().with_row_index("line", 1)
+    tagged = lines.str.contains(TAG, literal=True)
+    telemetry = _split_off_keys(_after_tag(frame.filter(tagged)))
+    others = frame.filter(~tagged).with_columns(without_colour(pl.col("text")))
+    return Chunk(
+        len(lines),
+        telemetry.with_columns(pl.col("body").cast(pl.Categorical(bodies))),
+        _compacted(others.filter(pl.col("text").str.contains_any(list(markers)))),
+        lines[-1] if len(lines) else "",
+    )
+
+
+def without_colour(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_all(_COLOUR, "")
+
+
+def _unwrapped(lines: pl.Series, text: str) -> pl.Series:
+    if "\x1b" in text:
+        lines = lines.str.replace_all(_COLOUR, "")
+    if "{" not in text:
+        return lines
+    if '"log"' in text:
+        logged = lines.str.extract(_DOCKER_RECORD, 0).str.json_path_match("$.log").str.strip_chars_end("\r\n")
+        lines = logged.str.replace_all(_COLOUR, "").fill_null(lines)
+    own = lines.str.contains(json_lines.MARKER).arg_true()
+    return lines.scatter(own, [json_lines.as_text(line) for line in lines.gather(own)]) if len(own) else lines
+
+
+def _after_tag(tagged: pl.DataFrame) -> pl.DataFrame:
+    text = tagged["text"]
+    unprefixed = text.str.starts_with(TAG).all()
+    return tagged.select("line", body=text if unprefixed else text.str.splitn(TAG, 2).struct.field("field_1"))
+
+
+def _split_off_keys(telemetry: pl.DataFrame) -> pl.DataFrame:
+    for key in PER_LINE_KEYS:
+        body = telemetry["body"]
+        sample = body.gather_every(len(body) // 64 + 1)  # a key that is missed here is still read, only more slowly
+        if sample.str.contains(f" {key}=", literal=True).any():
+            head, tail = body.str.splitn(f" {key}=", 2).struct.unnest().get_columns()
+            value = tail.cast(pl.Int64, strict=False)
+            telemetry = telemetry.with_columns(head.zip_with(value.is_not_null(), body).alias("body"), value.alias(key))
+    return telemetry
+
+
+def _compacted(lines: pl.DataFrame) -> pl.DataFrame:
+    """A copy, since a filtered string column keeps its whole chunk alive."""
+    return lines.with_columns(pl.col("text").str.strip_chars_end() + "")

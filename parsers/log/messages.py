@@ -1,0 +1,109 @@
+"""The lines of llama.cpp and ggml around the telemetry: graph messages, banner, model, offload and timings.
+
+No pattern is anchored, since loggers and generated text put anything in front.
+"""
+
+import shlex
+
+import polars as pl
+
+from moetrace.parsers.schemas import SCHEMAS, conform
+from moetrace.rules.environment import affects_dispatch
+
+_GRAPH_MESSAGES = {
+    "warmup_complete": r"CUDA graph warmup (?<detail>complete)",
+    "warmup_reset": r"CUDA graph warmup (?<detail>reset)",
+    "reused": r"CUDA Graph id (?<key>\d+) reused",
+    "disabled": r"disabling CUDA graphs due to (?<detail>[\w >]*\w)",
+    "update_failed": r"CUDA graph update (?<detail>failed)",
+    "stats": r"\[cuda-graph-stats\]\s+key=(?<key>\S+).*?\stotal=(?<total>\d+)\s+replay=(?<replay>\d+)"
+    r"\s+capture=(?<capture>\d+)\s+eager=(?<eager>\d+)\s+enabled=(?<enabled>[01])",
+    "mismatch": r"\[graph-mismatch\]\s+key=(?<key>\S+)\s+(?<detail>node=.*)",
+    "diff": r"\[cuda-graph-diff\]\s+key=(?<key>\S+)\s+(?<detail>node=.*?\sop=\S+)",
+}
+_TIMINGS = {
+    "load": r"\bload time\s*=\s*(?<time_ms>[\d.]+) ms",
+    "prompt": r"\bprompt eval time\s*=\s*(?<time_ms>[\d.]+) ms /\s*(?<tokens>\d+)",
+    "decode": r"(?:^|[:|\]])\s*eval time\s*=\s*(?<time_ms>[\d.]+) ms /\s*(?<tokens>\d+)",
+    "generation": r"\[stats\] generated=(?<tokens>\d+)\s+decode_ms=(?<time_ms>[\d.]+)",
+    "total": r"\btotal time\s*=\s*(?<time_ms>[\d.]+) ms /\s*(?<tokens>\d+)",
+}
+_FACTS = {
+    "run_start": r"ggml_cuda_init: found (?<value>\d+) (?<text>CUDA|ROCm) devices",
+    "offloaded_layers": r"(?:offloaded |layers\.offload=)(?<value>\d+)(?:/\d+ layers to GPU|\s+layers\.)",
+    "offloadable_layers": r"(?:offloaded \d+/|layers\.model=)(?<value>\d+)",
+    "experts_on_cpu": r"tensor blk\.(?<value>\d+)\.ffn_\w+_exps\S* .*buffer type overridden to (?:CPU|CUDA_Host)",
+    "build": r"\bbuild:? \d+ \((?<text>[0-9a-f]+)\) with",
+    **{
+        name: rf"(?:print_info|print_meta): {name}\s*= (?<value>\d+)\s*$"
+        for name in ("n_layer", "n_embd", "n_expert", "n_expert_used", "n_ff_exp")
+    },
+}
+_DEVICE = (
+    r"Device (?<device>\d+): (?<name>[^,]+), (?:compute capability (?<major>\d+)\.(?<minor>\d)|(?<gfx>gfx[0-9a-f]+))"
+    r"(?:.*VRAM: (?<mib>\d+) MiB)?"
+)
+_SETTINGS = "moetrace: settings"
+
+MARKERS = (
+    *("CUDA graph", "CUDA Graph id", "[cuda-graph-", "[graph-mismatch]", " time ", "[stats] generated"),
+    *("ggml_cuda_init: found", "offloaded ", "layers.offload", "overridden to", "build", ": n_", "Device ", _SETTINGS),
+)
+# What only llama.cpp and its relatives print: it tells a log without telemetry from a foreign file.
+LOG_SIGNS = (
+    r"(?-u)\b(?:llama|llm|ggml|common|gguf)_\w+: |\b(?:srv|slot|cmn) +[\w:]+: |\b(?:main|print_info|load_tensors|system_info): "
+    r"|\[dflash|\bollama\[|\bmoe-(?:cache|grouped|early|prepack)|\bllama-server[!-~]*: |\[cuda-graph-|CUDA [Gg]raph (?:warmup|id)"
+)
+
+
+def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    settings_lines = lines.filter(pl.col("text").str.contains(_SETTINGS, literal=True))
+    environment_known = settings_lines.select("file", "line", name=pl.lit("environment_known"))
+    timings = _matches(lines, _TIMINGS, "phase", "timings")
+    return {
+        "graph_messages": _matches(lines, _GRAPH_MESSAGES, "kind", "graph_messages"),
+        "timings": timings.with_columns(pl.col("phase").replace("generation", "decode")),
+        "facts": pl.concat([_matches(lines, _FACTS, "name", "facts"), conform(environment_known, SCHEMAS["facts"])]),
+        "devices": _devices(lines),
+        "settings": _settings(settings_lines["text"].unique(maintain_order=True)),
+    }
+
+
+def _captured(lines: pl.DataFrame, pattern: str) -> pl.DataFrame:
+    text = pl.col("text")
+    matching = lines.filter(text.str.contains(pattern))
+    return matching.select(pl.exclude("text"), groups=text.str.extract_groups(pattern)).unnest("groups")
+
+
+def _matches(lines: pl.DataFrame, patterns: dict[str, str], label: str, frame: str) -> pl.DataFrame:
+    schema = SCHEMAS[frame]
+    ordered = lines.with_row_index("order")
+    found = [_captured(ordered, pattern).with_columns(pl.lit(name).alias(label)) for name, pattern in patterns.items()]
+    rows = pl.concat(found, how="diagonal").sort("order", maintain_order=True)
+    typed = (
+        pl.col(name) == "1" if dtype == pl.Boolean else pl.col(name).cast(dtype, strict=False)
+        for name, dtype in schema.items()
+    )
+    return rows.select(typed)
+
+
+def _devices(lines: pl.DataFrame) -> pl.DataFrame:
+    def number(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Int32, strict=False).cast(pl.Int64)
+
+    devices = _captured(lines, _DEVICE).with_columns(
+        device=number("device"), cc=number("major") * 100 + number("minor") * 10, memory_bytes=number("mib") * 2**20
+    )
+    return conform(devices, SCHEMAS["devices"]).unique(["device", "name"], maintain_order=True)
+
+
+def _settings(lines: pl.Series) -> pl.DataFrame:
+    rows = []
+    for line in lines:
+        try:
+            words = shlex.split(line.partition(_SETTINGS)[2])
+        except ValueError:  # cut inside quotes
+            continue
+        assignments = (word.partition("=") for word in words)
+        rows += [(name, value, "log") for name, equals, value in assignments if equals and affects_dispatch(name)]
+    return pl.DataFrame(rows, schema=SCHEMAS["settings"], orient="row")

@@ -16,6 +16,8 @@ _SEPARATORS = ",;\t| "
 _HEADER_WITHIN_LINES = 50
 # Spreadsheets write 3.0 for 3. With three decimals the point could as well separate thousands.
 _WHOLE_NUMBER = r"^\+?([0-9]{1,18})(?:[.,]0{1,2}|\.0{4,})?$"
+_EXPONENT = r"^[0-9](?:\.[0-9]+)?[eE]\+?[0-9]{1,2}$"  # as numpy.savetxt writes every number
+_FENCE = re.compile(r"^```.*", re.MULTILINE)
 
 
 def read_routing(path: Path) -> pl.DataFrame:
@@ -65,9 +67,9 @@ def _column_name(heading: str) -> str:
 
 def _csv(text: str, path: Path) -> tuple[pl.DataFrame, int]:
     """The table below the header, and the number of its first line."""
-    lines = io.StringIO(text, newline=None)
+    lines = io.StringIO(_FENCE.sub("", text), newline=None)
     for number in range(1, _HEADER_WITHIN_LINES + 1):
-        line = lines.readline().strip("\n")
+        line = lines.readline().strip("\n").removeprefix("# ")
         for separator in _SEPARATORS if len(line) < csv.field_size_limit() else ():
             headings = [_column_name(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
             if set(REQUIRED) <= set(headings):
@@ -106,6 +108,9 @@ def _as_text(column: pl.Series, source: object) -> pl.Series:
 def _whole_numbers(table: pl.DataFrame, name: str, source: object, place: str) -> pl.Series:
     cells = table[name]
     numbers = (cells.str.extract(_WHOLE_NUMBER) if cells.dtype == pl.String else cells).cast(pl.Int64, strict=False)
+    if cells.dtype == pl.String and numbers.has_nulls():
+        floats = cells.str.extract(_EXPONENT, 0).cast(pl.Float64)
+        numbers = numbers.fill_null(floats.set((floats % 1 != 0).fill_null(True), None).cast(pl.Int64, strict=False))
     wrong = (numbers < 0).fill_null(True).arg_true()
     if len(wrong):
         cell = cells[wrong[0]]

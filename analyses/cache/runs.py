@@ -142,12 +142,15 @@ def summarise(frames: Frames) -> list[Run]:
 
 def _totals(frames: Frames) -> pl.DataFrame:
     place = ["run", "file", "line"]
-    values: list[pl.DataFrame] = [
-        frame.select(*place, *(counter.cast(pl.Float64).alias(name) for name, counter in counters.items()))
+    sources: dict[str, pl.DataFrame] = {name: getattr(frames, name) for name in _COUNTERS}
+    sources["cache_fields"] = frames.cache_fields.filter(pl.col("key").is_in(_FIELDS))
+    values = [
+        sources[source]
+        .select(*place, *(counter.cast(pl.Float64).alias(name) for name, counter in counters.items()))
         .unpivot(index=place)
-        .drop_nulls("value")
-        for name, counters in _COUNTERS.items()
-        if not (frame := getattr(frames, name)).is_empty()
+        .filter(pl.col("value").is_between(0, 2.0**64))
+        for source, counters in _COUNTERS.items()
+        if not sources[source].is_empty()
     ]
     if not values:
         return pl.DataFrame()

@@ -50,16 +50,19 @@ def percentage(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
+    from rich.console import Console
+
     from moetrace.slots_api import simulate_slots
 
-    rows = simulate_slots(
-        args.routing,
-        slots=args.slots,
-        policies=[name.strip().lower() for name in args.policy.split(",")],
-        expert_bytes=args.expert_mib,
-        half_life=args.half_life,
-        cold_start=args.cold_start,
-    ).to_dicts()
+    with Console(stderr=True).status("Replaying the trace"):
+        rows = simulate_slots(
+            args.routing,
+            slots=args.slots,
+            policies=[name.strip().lower() for name in args.policy.split(",")],
+            expert_bytes=args.expert_mib,
+            half_life=args.half_life,
+            cold_start=args.cold_start,
+        ).to_dicts()
     policies = {row["policy"]: [other for other in rows if other["policy"] == row["policy"]] for row in rows}
     enough = {
         name: next((row["slots"] for row in curve if row["hit_rate"] >= args.target), None)

@@ -66,7 +66,9 @@ def _timings(lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def _tagged(lines: pl.DataFrame) -> pl.DataFrame:
-    return lines.select(*_PLACE, _TEXT.str.extract_groups(shapes.TAGGED).struct.unnest()).drop_nulls("tag")
+    tag = pl.col("tag")
+    tagged = lines.with_columns(tag=_TEXT.str.extract(shapes.TAG)).drop_nulls("tag")
+    return tagged.select(*_PLACE, tag.str.strip_suffix(":"), body=_TEXT.str.splitn(tag, 2).struct[1].str.strip_chars())
 
 
 def _tagged_kinds(tagged: pl.DataFrame) -> list[pl.DataFrame]:

@@ -13,6 +13,7 @@ from moetrace.rules.expert_cache import GROUP_REASONS, OUTCOMES
 _KIND = pl.col("kind")
 _BODY = pl.col("body")
 _HARMLESS_TEXT = r"^([0-9]+/[0-9]+|[A-Za-z0-9_.:()?-]{1,80})$"
+_BATCH_LINES = 4096  # a line becomes up to 40 rows
 _KEYS: dict[str, Columns] = {
     "prefill": schemas.PHASE_KEYS,
     "decode": schemas.PHASE_KEYS,
@@ -138,19 +139,25 @@ def _plans(plans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _other_fields(lines: pl.DataFrame) -> pl.DataFrame:
-    """Every `key=value` that has no column in another frame. Text that could be a path is left out."""
-    typed = [f"{kind} {key}" for kind, keys in _KEYS.items() for key in keys]
-    value = pl.col("pair").struct[1]
+    """Every `key=value` that has no column in another frame."""
+    tagged = lines.filter(pl.col("tag").is_not_null(), _KIND != "foreign_cache").select(*IN_DUMP, "tag", "kind", "body")
+    parts = (
+        _fields(batch, list(_KEYS.get(kind, ())))
+        for (kind,), rows in tagged.partition_by("kind", as_dict=True).items()
+        for batch in rows.iter_slices(_BATCH_LINES)
+    )
+    return pl.concat([SCHEMAS["cache_fields"].to_frame(), *parts])
+
+
+def _fields(lines: pl.DataFrame, without: list[str]) -> pl.DataFrame:
+    """Text that could be a path is left out."""
+    text = pl.col("text")
     return (
-        lines.lazy()
-        .filter(pl.col("tag").is_not_null() & (_KIND != "foreign_cache"))
-        .select(*IN_DUMP, "tag", "kind", pair=_BODY.str.extract_all(ascii_only(PAIR)))
+        lines.select(*IN_DUMP, "tag", pair=_BODY.str.extract_all(ascii_only(PAIR)))
         .explode("pair")
-        .drop_nulls("pair")
-        .with_columns(pl.col("pair").str.splitn("=", 2))
-        .with_columns(key=pl.col("pair").struct[0], value=value.str.strip_suffix("%").cast(pl.Float64, strict=False))
-        .filter(~pl.concat_str("kind", "key", separator=" ").is_in(typed))
-        .with_columns(text=pl.when(pl.col("value").is_null()).then(value.str.extract(_HARMLESS_TEXT)))
+        .with_columns(pl.col("pair").str.splitn("=", 2).struct.rename_fields(["key", "text"]).struct.unnest())
+        .filter(~pl.col("key").is_in(without))
+        .with_columns(value=text.str.strip_suffix("%").cast(pl.Float64, strict=False))
+        .with_columns(text=pl.when(pl.col("value").is_null()).then(text).str.extract(_HARMLESS_TEXT))
         .select(SCHEMAS["cache_fields"].names())
-        .collect(engine="streaming")
     )

@@ -40,9 +40,7 @@ MARKERS = (
 )
 
 # A folder or a flag may also be called moe-cache.
-TAGGED = (
-    r"(?:^|[^/\\-])(?<tag>moe-(?:cache|grouped|early-router|prepack|device-prefetch)[a-z0-9-]*):\s+(?<body>.*?)\s*$"
-)
+TAG = r"(?:^|[^/\\-])(moe-(?:cache|grouped|early-router|prepack|device-prefetch)[a-z0-9-]*:)\s"
 PAIR = r"\b[a-z][a-z0-9_-]*=[^\s;,=]+"
 
 # The lines of a dump in printed order: (kind, tag, how the text after the tag goes).

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 from functools import cache
 from itertools import combinations
 
@@ -145,6 +146,8 @@ def test_the_answer_comes_first(slots):
         CSV.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
         CSV.replace(",", "\t").encode("utf-16"),
         gzip.compress(CSV.encode()),
+        f"```csv\n{CSV}```\n",
+        "# " + re.sub(r"\d+", lambda number: f"{int(number[0]):.18e}", CSV).replace(",", " "),
         "Routing of run 3\n\n" + CSV.upper() + ",,\n\n",
         CSV.replace("expert", '"Expert ID"').replace(",7\n", ", 7.0\n"),
         CSV.replace("\n10,", "\nstep,layer,expert\n10,", 1),
@@ -168,6 +171,7 @@ def test_parquet_with_a_list_of_experts(slots, tmp_path):
         ("step,layer,expert\n", (), "no decode routes"),
         (CSV + "20,0,-1\n", (), 'line 42: expert is "-1"'),
         (CSV + "1.000,0,1\n", (), 'line 42: step is "1.000"'),
+        (CSV + "2.05e1,0,1\n", (), 'line 42: step is "2.05e1"'),
         (CSV + "20,0", (), "line 42: expert is empty"),
         (CSV + "20,0,1,2\n", (), "more cells than the header"),
         (CSV, ("--slots", "0"), "slots must be from 1"),

@@ -47,7 +47,7 @@ def check(way, type_name, make_node, record_property):
             matmul.check_ids()
             errors.append(error(out, reference(type_name, operands)))
             assert errors[-1] <= MOST_ERROR, (width, routing)
-    record_property("error", max(errors))
+    record_property("error", float(max(errors)))
 
 
 @pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)

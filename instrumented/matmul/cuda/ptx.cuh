@@ -42,8 +42,8 @@ inline u64 evict_first() {
 }
 
 // Copies `size` of 16 bytes and zeroes the rest.
-template <bool READ_ONCE> inline void copy_async(void* to, const void* from, int size) {
-    if constexpr (READ_ONCE)
+template <bool ONCE> inline void copy_async(void* to, const void* from, int size) {
+    if constexpr (ONCE)
         asm volatile("cp.async.cg.shared.global.L2::cache_hint" L2_PREFETCH " [%0], [%1], 16, %2, %3;"
                      ::"r"(shared_address(to)), "l"(from), "r"(size), "l"(evict_first()) : "memory");
     else

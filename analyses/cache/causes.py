@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from moetrace.analyses.cache.runs import Places
 from moetrace.analyses.verdicts import Basis, Blocker
 
-SWITCH = "--experimental-logs (GGML_CUDA_MOE_MM_DEBUG=1 in some builds)"
-RECORD = f"Rerun a request with {SWITCH} and -lv 4, and save both stdout and stderr."
+SWITCH = "--experimental-logs (in some builds GGML_CUDA_MOE_MM_DEBUG=1)"
+RECORD = f"Rerun with -lv 4 and {SWITCH}; save both streams."
 _READ_PLANS = "The moe-grouped-plan lines of a newer build name the reason, with the debug switch and -lv 4."
 _UNSUPPORTED = "This build does not support the model's layout; try a newer one, or run without the cache."
 
@@ -34,15 +34,15 @@ CAUSES: dict[str, tuple[str, str]] = {
     "no_groups": ("No layer is registered for grouped decode", "Remove LoRA adapters and expert tensor overrides."),
     "coverage": ("A cached matmul belongs to no group", "Remove LoRA adapters and expert tensor overrides."),
     "prefill_only": (
-        "The plans seen are a prompt's, which is never grouped decode",
+        "Only a prompt was seen",
         "Record a request that generates tokens.",
     ),
     "unflagged_decode": (
-        "Plain decode carries no grouping flag and is planned as prefill",
+        "Plain decode has no grouping flag and is planned as prefill",
         "Use speculative decode, whose graphs carry the flag, or a build that groups plain decode.",
     ),
     "required_unsupported": (
-        "A graph that requires grouped execution was refused",
+        "A required grouped plan was refused",
         "Speculation requires it, and the refusal hides the reason: rerun without speculation. "
         "If only the draft fails, set --spec-draft-moe-expert-cache-size 0.",
     ),
@@ -62,13 +62,13 @@ CAUSES: dict[str, tuple[str, str]] = {
         "The graph has no valid certificate, or more routes than slots",
         "Check that slots >= top_k x the sequences decoding at once.",
     ),
-    "capability": ("No grouped kernel for the experts' type, shape or device", "Try another quantization."),
+    "capability": ("No grouped kernel for this type, shape or device", "Try another quantization."),
     "consumer_equivalence": (
         "The usual kernel for these experts has no equivalent over slots",
         "Try another quantization, or fewer tokens in a step.",
     ),
     "route": (
-        "The routing's top-k sort is not recognised in the same graph split as its experts",
+        "No top-k sort is found in the experts' graph split",
         "A layer split over GPUs does this: try --split-mode none or a newer build, and keep the router on the GPU.",
     ),
     "materialization": (

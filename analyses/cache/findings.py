@@ -154,7 +154,7 @@ def _speeds(frames: Frames, situations: Sequence[Situation]) -> Iterator[Finding
         return
     message = (
         f"Speed went from {speeds[0]:.2f} to {speeds[-1]:.2f} tok/s between runs in which grouped decode never ran. "
-        "The legacy cache with another number of slots would do that, as one reporter holds; "
+        "The legacy cache with another number of slots would do that, as one report holds; "
         "the hit rates of the moe-cache-phase lines would show it."
     )
     figures = {"first_tokens_per_second": speeds[0], "last_tokens_per_second": speeds[-1]}

@@ -11,7 +11,6 @@ from moetrace.rules.expert_cache import COVERAGE_REASONS, GROUP_REASONS, reason_
 
 _NO_FAULT = (None, "eligible", "prefill")
 _FIRST_DECODE_FAILURE = 2  # in both numberings, lower outcomes are prompts or grouped decode
-_WITH_FLAG = "a rerun with speculative decode, which carries the flag, would be grouped"
 
 
 def named_reasons(situation: Situation) -> Iterator[Blocker]:
@@ -79,13 +78,13 @@ def suspects(situation: Situation, at: Places, *, required: bool) -> Iterator[Bl
     if not situation.instrumented:
         yield blocker("route", "suspected", at, detail="a rerun on one GPU would tell")
     if required and not situation.instrumented:
-        advice = "required_unsupported counts refused graphs, not groups, and names no cause. Without speculation "
-        advice += "this reason would print a `certificate failed` line."
-        yield blocker("capability", "suspected", at, detail="one reporter's reading of these counters", advice=advice)
+        advice = "A refusal names no cause. Without speculation, this one would print a `certificate failed` line."
+        detail = "as one report reads this counter" if situation.run["required_unsupported"] else ""
+        yield blocker("capability", "suspected", at, detail=detail, advice=advice)
     yield blocker("consumer_equivalence", "suspected", at)
     yield blocker("materialization", "suspected", situation.run.at("unpinned") or at)
 
 
 def reported_unflagged(at: Places) -> Blocker:
-    advice = f"The published source of that fork does group plain decode. If the reading holds, {_WITH_FLAG}."
-    return blocker("unflagged_decode", "suspected", at, detail="one reporter's reading of outcome=0", advice=advice)
+    advice = "Then only speculative decode would be grouped: try it. The fork's published source groups both."
+    return blocker("unflagged_decode", "suspected", at, detail="as one report reads it", advice=advice)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moetrace.analyses.cache.causes import RECORD, blocker, proven
+from moetrace.analyses.cache.causes import blocker, proven
 from moetrace.analyses.cache.group_reasons import named_reasons, reported_unflagged, suspects
 from moetrace.analyses.cache.runs import Places
 from moetrace.analyses.cache.situation import Situation
@@ -105,7 +105,8 @@ def _unexplained(situation: Situation, *, refused: bool) -> Iterator[Blocker]:
     if prefill and not (notice or situation.grouped_ran):
         if not not_grouped:
             detail = "the message is printed once, and a prompt comes first"
-            yield blocker("prefill_only", "suspected", prefill, detail=detail, advice=RECORD)
+            advice = "Then nothing is wrong. The counters tell: calls above 0 in moe-grouped-decode after a request."
+            yield blocker("prefill_only", "suspected", prefill, detail=detail, advice=advice)
         yield reported_unflagged(prefill)
     if not_grouped:
         yield from suspects(situation, not_grouped[:1], required=False)

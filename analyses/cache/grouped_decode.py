@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from moetrace.analyses.cache import grouped_blockers, residency
-from moetrace.analyses.cache.causes import RECORD, proven, ranked
+from moetrace.analyses.cache.causes import RECORD, SWITCH, proven, ranked
 from moetrace.analyses.cache.gates import GROUPED_GATES, shown, walk
 from moetrace.analyses.cache.runs import Places
 from moetrace.analyses.cache.situation import FAILURE_KINDS, Situation
@@ -32,8 +32,8 @@ def _judge(situation: Situation, failed: list[Blocker]) -> tuple[State, str]:
         return "dormant", "No decode step ran."
     if grouped_blockers.counted_none(situation):
         built = "No grouped plan was built (covered=0 calls=0)" if run["covered"].is_zero else "It never ran"
-        refused = run["required_unsupported"].sum
-        return "dormant", built + (f"; {refused:,} graphs that required one failed." if refused else ".")
+        refused = run["required_unsupported"].sum if run["covered"].is_zero else 0
+        return "dormant", built + (f", and {refused:,} graphs needed one." if refused else ".")
     if codes == {"required_unsupported"} and (grouped_blockers.only_draft_failed(situation) or run["decoded"]):
         return "unknown", f"A required plan was refused, but generation went on and no counter says how. {RECORD}"
     if codes and _compiled(situation) and not run["calls"].lines:
@@ -79,8 +79,8 @@ def _why_unknown(situation: Situation) -> str:
     if _compiled(situation):
         return "A grouped plan was compiled; the counters that show whether it ran go to stdout."
     if run["summaries"] and not run["details"]:
-        return f"The summary line leaves it out. {RECORD}"
-    return f"No moe-grouped-decode line. {RECORD}"
+        return f"The summary line leaves it out. Add {SWITCH}, and save stdout."
+    return f"No moe-grouped-decode line, which needs {SWITCH} and goes to stdout."
 
 
 def _passed(situation: Situation) -> dict[str, Places]:

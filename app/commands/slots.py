@@ -50,11 +50,11 @@ def percentage(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rich.console import Console
-
+    from moetrace import progress
     from moetrace.slots_api import simulate_slots
 
-    with Console(stderr=True).status("Replaying the trace"):
+    progress.report(f"Replaying {args.routing}")
+    with progress.shown():
         rows = simulate_slots(
             args.routing,
             slots=args.slots,

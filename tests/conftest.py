@@ -1,3 +1,4 @@
+import lzma
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -5,7 +6,9 @@ import pytest
 
 from moetrace.cli import main
 
-SHARED = Path(__file__).parents[2] / "shared"
+TESTS = Path(__file__).parent
+SHARED = TESTS.parents[1] / "shared"
+CAPTURE_ROOTS = (TESTS / "captures", TESTS.parent / "app" / "examples", SHARED / "captures")
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +17,41 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("../shared is absent")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def capture_folder():
+    """The folder of a real capture by name: a committed one, or else one of ../shared."""
+
+    def find(name):
+        found = [root / name for root in CAPTURE_ROOTS if (root / name).is_dir()]
+        return found[0] if found else pytest.skip("../shared is absent")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def log_text(capture_folder):
+    """A real capture's stderr by name."""
+
+    def read(name):
+        from moetrace.parsers.text import read_text
+
+        return read_text(next(capture_folder(name).glob("stderr.log*")))
+
+    return read
+
+
+@pytest.fixture
+def database(capture_folder, tmp_path):
+    """A writable, decompressed copy of a real capture's trace by name."""
+
+    def copy(name):
+        path = tmp_path / f"{name}.sqlite"
+        path.write_bytes(lzma.decompress((capture_folder(name) / "trace.sqlite.xz").read_bytes()))
+        return path
+
+    return copy
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """The verdicts on the grouped kernel and on CUDA graphs."""
 
+import polars as pl
+
 from moetrace.analyses.dispatch import graph_messages, graph_verdict, grouped_verdict, wording
 from moetrace.analyses.dispatch.context import Context, read_context
 from moetrace.analyses.dispatch.notices import notices
@@ -21,14 +23,22 @@ def verdicts(frames: Frames, context: Context) -> tuple[Verdict, Verdict]:
     if frames.decisions.is_empty():
         return _without_executions(frames, context)
     grouped = grouped_verdict.verdict(frames, context)
-    if frames.steps.height and not frames.steps["mode"].has_nulls():
-        return grouped, graph_verdict.verdict(frames, context)
-    cause = (
-        "The steps of several writers cannot be told apart."
-        if frames.steps.is_empty()
-        else "The log has graph lines only, so a replay cannot be told from a filtered log."
-    )
-    return grouped, graph_messages.verdict(frames, context, f"{cause} Record one process's whole stderr, or a trace.")
+    if cause := _why_steps_mislead(frames, context):
+        return grouped, graph_messages.verdict(frames, context, f"{cause} Record one process's whole stderr, or a trace.")
+    return grouped, graph_verdict.verdict(frames, context)
+
+
+def _why_steps_mislead(frames: Frames, context: Context) -> str | None:
+    if frames.steps.is_empty():
+        return "The steps of several writers cannot be told apart."
+    if frames.steps["mode"].has_nulls():
+        return "The log has graph lines only, so a replay cannot be told from a filtered log."
+    if "graph" in context.events or frames.steps["start_ns"].count():
+        return None
+    lacks_mmvq = "mmvq" not in context.events and "mmvq" in frames.decisions["path"]
+    lacks_dispatch = "dispatch" not in context.events
+    had_graphs = frames.graph_messages.filter((pl.col("kind") == "warmup_complete") | pl.col("enabled")).height
+    return "The log seems filtered, and has no graph lines." if lacks_mmvq or lacks_dispatch or had_graphs else None
 
 
 def _without_executions(frames: Frames, context: Context) -> tuple[Verdict, Verdict]:

@@ -100,8 +100,6 @@ def _prefix(context: Context, early_kernels: bool) -> str | None:
     switched_on = [prefix for prefix in PREFIXES if context.environment.get(f"{prefix}MMID_TELEMETRY", "0") != "0"]
     if context.events and len(switched_on) == 1:
         return switched_on[0]
-    if context.events and context.version == 6:
-        return _NEW_PREFIX
     early_lines = "graph" in context.events and (context.version or 0) < 5
     return _OLD_PREFIX if early_kernels or early_lines else None
 

@@ -25,6 +25,8 @@ def without_a_cache(situation: Situation) -> tuple[Verdict, ...] | None:
         return _alike("not_applicable", "This fork has no expert cache.")
     if run.said("buffer") and not situation.router_asked_for:
         return _alike("unknown", "No cache buffer among the load lines: the cache is off, or not in this build.")
+    if setting.complete and not situation.router_asked_for:
+        return _alike("unknown", "The recorded settings ask for no expert cache, though a launched process may differ.")
     if run["requests"] or situation.router_asked_for:
         return None
     return _alike("unknown", f"No expert cache line. {RECORD}")

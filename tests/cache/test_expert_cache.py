@@ -62,6 +62,12 @@ def test_silence_is_narrowed_by_what_did_print(lines, suspects):
     assert (verdict.state, suspected(verdict)) == ("unknown", suspects)
 
 
+def test_a_recorded_environment_without_slots_raises_no_suspects():
+    facts = conform(pl.DataFrame({"name": ["environment_known"]}), SCHEMAS["facts"])
+    verdict = judge(timing(), facts=facts).cache
+    assert (verdict.state, verdict.blockers) == ("unknown", ())
+
+
 def test_zero_slots():
     judged = judge("$ llama-server -m model.gguf --moe-expert-cache-size 0", LOAD, timing())
     assert all(proven(verdict) == {"cache_off": "derived"} for verdict in judged.verdicts)

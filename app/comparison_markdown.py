@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 ATTRIBUTION_ROWS = 5
 LEAST_SHARE = 0.01
 
-_PLAIN_WORD = re.compile(r"(?!.*(?:://|www\.))[A-Za-z0-9(),.;:%/=+'-]+", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"(?!.*(?:://|www\.))[A-Za-z0-9(),.;:%/=+'-]+|@", re.IGNORECASE)
 _FIGURES = frozenset({"base", "new", "speed-up", "95% interval", "registers", "difference", "share"})
 
 Row = Mapping[str, Any]
@@ -30,7 +30,7 @@ def render(comparison: "Comparison") -> str:
         "\n".join(f"- {line}" for line in headlines) if arm else headlines[0],
         *_speedups(comparison.rows, arm),
         *_changes(comparison.changes, arm),
-        *_attribution(comparison.attribution, arm),
+        *_attribution(comparison.attribution.filter(~pl.col("arm").is_in(_unmoved(comparison.rows))), arm),
     ]
     if comparison.warnings:
         sections += ["**Warnings**", "\n".join(f"- {prose(warning.message)}" for warning in comparison.warnings)]
@@ -92,6 +92,12 @@ def _changes(changes: pl.DataFrame, arm: Columns) -> Iterator[str]:
             "to": lambda row: "not set" if row["new"] is None else code(row["new"]),
         }
         yield from ("**What changed**", _table(columns, changes.to_dicts()))
+
+
+def _unmoved(rows: pl.DataFrame) -> list[str]:
+    """The arms for which an attribution would only divide noise."""
+    judged = rows.filter(pl.col("verdict") != "unknown").group_by("arm").agg(same=(pl.col("verdict") == "same").all())
+    return judged.filter("same")["arm"].to_list()
 
 
 def _attribution(attribution: pl.DataFrame, arm: Columns) -> Iterator[str]:

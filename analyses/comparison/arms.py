@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from moetrace.analyses.benchmark_rows import parameters_of, steady_samples, varying_names
-from moetrace.analyses.costs.sweeps import usual_steps
+from moetrace.analyses.costs.sweeps import MIN_STEPS, usual_steps
 from moetrace.analyses.frames import Frames
 
 Row = Mapping[str, Any]
@@ -39,14 +39,15 @@ class Timing:
 
 def timings(arms: Sequence[Arm]) -> list[dict[str, Timing]]:
     """Per arm, everything it timed. A name holds just enough to tell the rows of every arm apart."""
-    benchmarks, steps = [arm.benchmark_rows() for arm in arms], [usual_steps(arm.frames) for arm in arms]
+    benchmarks, steps = [arm.benchmark_rows() for arm in arms], [compared_steps(arm.frames) for arm in arms]
     settings = {name for rows in benchmarks for name in _telling_settings(rows)}
     qualifiers = step_qualifiers(steps)
     found = []
     for arm, rows, traced in zip(arms, benchmarks, steps, strict=True):
         named = _benchmark_timings(rows, settings)
         if arm.part is None:
-            named |= dict(_step_timings(traced, qualifiers)) | dict(_printed_timings(arm.frames))
+            named |= dict(_step_timings(traced, qualifiers)) | dict(_kernel_total(arm.frames))
+            named |= {} if rows else dict(_printed_timings(arm.frames))  # a benchmark's totals mix all its tests
         found.append(named)
     return found
 
@@ -76,6 +77,12 @@ def _benchmark_timings(rows: Sequence[Row], settings: set[str]) -> dict[str, Tim
         timing.rows.append(row)
         timing.samples += steady_samples(row["samples_ns"] or [])
     return dict(named)
+
+
+def compared_steps(frames: Frames) -> pl.DataFrame:
+    """The kinds of step that recur, if any do. The others mostly time the loading of kernels."""
+    steps = usual_steps(frames).with_columns(recurs=pl.len().over("device", "matrices", "width") >= MIN_STEPS)
+    return steps.filter(pl.col("recurs") | ~pl.col("recurs").any())
 
 
 def step_qualifiers(steps: Sequence[pl.DataFrame]) -> list[str]:
@@ -109,6 +116,9 @@ def _printed_timings(frames: Frames) -> Iterator[tuple[str, Timing]]:
     )
     for name, samples in named.group_by("name", maintain_order=True).agg("time_ns").rows():
         yield name, Timing(steady_samples(samples))
+
+
+def _kernel_total(frames: Frames) -> Iterator[tuple[str, Timing]]:
     total_ns = frames.kernels["duration_ns"].sum() or frames.kernel_summary["total_ns"].sum()
     if total_ns and frames.steps["start_ns"].is_null().all():
         yield "all kernels", Timing([float(total_ns)])

@@ -2,9 +2,10 @@
 
 import polars as pl
 
-from moetrace.analyses.comparison.arms import Arm, step_qualifiers
+from moetrace.analyses.comparison.arms import Arm, compared_steps, step_qualifiers
 from moetrace.analyses.costs.breakdown import MOE, OTHER, gpu_time, with_decisions
-from moetrace.analyses.costs.sweeps import MIN_STEPS, usual_steps
+from moetrace.analyses.costs.idle import with_idle
+from moetrace.analyses.costs.sweeps import MIN_STEPS
 from moetrace.analyses.frames import Frames
 
 IDLE = "idle"
@@ -22,36 +23,27 @@ def attribution(base: Arm, new: Arm) -> tuple[pl.DataFrame, bool]:
     if new.part is not None:
         return SCHEMA.to_frame(), True
     sides = base.frames, new.frames
-    steps = [_with_kernels(usual_steps(side)) for side in sides]
-    keys = ["width", *step_qualifiers(steps)]
-    counts = [side.group_by(keys).len() for side in steps]
-    common = (
-        counts[0].join(counts[1], on=keys, nulls_equal=True).select(*keys, common=pl.min_horizontal("len", "len_right"))
-    )
-    recurring = common.filter(pl.col("common") >= MIN_STEPS)
-    if common.height:
-        weights = recurring if recurring.height else common
-        times = [_step_time(frames, side, weights, keys) for frames, side in zip(sides, steps, strict=True)]
-        times = [side.filter((pl.col("part") != IDLE) | (recurring.height > 0)) for side in times]
-    elif all(side.height for side in steps):
-        return SCHEMA.to_frame(), True
+    steps = [compared_steps(side) for side in sides]
+    stepped = all(side.height for side in steps)
+    if stepped:
+        keys = ["width", *step_qualifiers(steps)]
+        steps = [side.filter(pl.col("moe_ns") > 0) for side in steps]
+        before, after = (side.group_by(keys).len() for side in steps)
+        counts = before.join(after, on=keys, nulls_equal=True).select(*keys, common=pl.min_horizontal("^len.*$"))
+        times = [_step_time(frames, side, counts, keys) for frames, side in zip(sides, steps, strict=True)]
     else:
         times = [gpu_time(side).select(*_PLACE, time_ns=pl.col("gpu_ns").cast(pl.Float64)) for side in sides]
     if any(side.is_empty() for side in times):
         return SCHEMA.to_frame(), True
-    return _difference(*times).with_columns(arm=pl.lit(new.name)).select(SCHEMA.names()), common.height > 0
+    return _difference(*times).with_columns(arm=pl.lit(new.name)).select(SCHEMA.names()), stepped
 
 
-def _with_kernels(steps: pl.DataFrame) -> pl.DataFrame:
-    return steps.filter(pl.col("moe_ns") > 0)
-
-
-def _step_time(frames: Frames, steps: pl.DataFrame, weights: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+def _step_time(frames: Frames, steps: pl.DataFrame, counts: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Each kind of step counts as often as the shorter arm ran it. The first of a kind still loads kernels."""
     settled = (pl.col("start_ns") > pl.col("start_ns").min()) | (pl.len() < MIN_STEPS)
     steps = (
         steps.filter(settled.over(keys))
-        .join(weights, on=keys, nulls_equal=True)
+        .join(counts, on=keys, nulls_equal=True)
         .with_columns(weight=pl.col("common") / pl.len().over(keys))
     )
     in_moe = pl.col("execution_id").is_not_null()
@@ -74,8 +66,13 @@ def _step_time(frames: Frames, steps: pl.DataFrame, weights: pl.DataFrame, keys:
         .agg(time_ns=(pl.col("duration_ns") * pl.col("weight")).sum())
         .collect()
     )
-    idle_ns = ((pl.col("span_ns") - pl.col("gpu_ns")).clip(0) * pl.col("weight")).sum()
-    return pl.concat([kernels, steps.select(part=pl.lit(IDLE), time_ns=idle_ns)], how="diagonal")
+    recurring = with_idle(steps.filter(pl.col("common") >= MIN_STEPS), frames.kernels)
+    idle = (
+        recurring.with_columns(part=pl.lit(IDLE))
+        .group_by("part")
+        .agg(time_ns=(pl.col("idle_ns") * pl.col("weight")).sum())
+    )
+    return pl.concat([kernels, idle], how="diagonal")
 
 
 def _difference(base: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
@@ -84,7 +81,7 @@ def _difference(base: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     difference = pl.col("new_ns") - pl.col("base_ns")
     return (
         both.group_by("part", "path", "stage", alone=pl.when(pl.col("part") != MOE).then("kernel"))
-        .agg(pl.col("base_ns", "new_ns").sum(), pl.col("kernel").drop_nulls().unique().sort().str.join(", "))
+        .agg(pl.col("base_ns", "new_ns").sum().round(), pl.col("kernel").drop_nulls().unique().sort().str.join(", "))
         .with_columns(pl.col("kernel").replace("", None), difference_ns=difference)
         .with_columns(share=(pl.col("difference_ns") / pl.col("difference_ns").abs().sum()).abs().fill_nan(None))
         .sort(difference.abs(), *_PLACE, descending=True)

@@ -43,7 +43,8 @@ def about_rows(
     # In a file of variants, the base holds the rows of them all.
     for arm, timed in [(new, timings[1])] if new.part else zip((base, new), timings, strict=True):
         if alone := [name for name in timed if name not in matched]:
-            message = f"Left out {counted(len(alone), 'row')} that only {arm.name} has: {listed(alone, 3)}."
+            message = f"Left out {counted(len(alone), 'row')} that only {arm.name} has: {'; '.join(alone[:3])}"
+            message += "." if len(alone) <= 3 else " and more."
             yield Notice("unmatched_rows", message)
     if moved := rows.filter("control", pl.col("verdict").is_in(["faster", "slower"])).select("name", "speedup").rows():
         names = listed([f"{name} ({speedup:.3f}x)" for name, speedup in moved], 3)

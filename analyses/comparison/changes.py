@@ -26,7 +26,7 @@ _SAME_CHOICE = {
     "--tensor-split": "tensor_split",
     "--override-tensor": "tensor_buft_overrides",
     "n_threads_batch": "n_threads",
-    "backend": "build",
+    **dict.fromkeys(("backend", "producer"), "build"),
 }
 
 Change = tuple[str, str | None, str | None]  # what, in the base, in the new arm
@@ -88,7 +88,7 @@ def _circumstances(base: Frames, new: Frames) -> Iterator[Change]:
 
 
 def _recorded(frames: Frames) -> dict[str, str]:
-    facts = frames.facts.filter(pl.col("name").is_in([*_MODEL_FACTS, "offloaded_layers", "build"]))
+    facts = frames.facts.filter(pl.col("name").is_in([*_MODEL_FACTS, "offloaded_layers", "build", "producer"]))
     facts = facts.select("name", pl.coalesce("text", pl.col("value").cast(pl.String))).drop_nulls()
     values = {name: set(found) for name, found in facts.group_by("name").agg(pl.all()).rows()}
     values["gpu"] = set(frames.devices["name"].drop_nulls())

@@ -22,7 +22,7 @@ SCHEMA = pl.Schema(
 
 def compared_rows(arm: str, base: dict[str, Timing], new: dict[str, Timing]) -> pl.DataFrame:
     rows = [{"arm": arm, "name": name} | row for name in new if name in base and (row := _row(base[name], new[name]))]
-    return pl.DataFrame(rows, schema=SCHEMA)
+    return pl.DataFrame(rows, schema=SCHEMA).sort(pl.col("verdict") == "unknown", maintain_order=True)
 
 
 def _row(base: Timing, new: Timing) -> dict[str, object] | None:

@@ -15,19 +15,18 @@ NOTABLE_HELPER_SHARE = 0.01
 COMPILED_TOP_K = (2, 4, 6, 8, 16, 32)
 
 _LAUNCH = ("cc", "threads", "registers", "shared_bytes")
-SCHEMA = pl.Schema(
-    {
-        "kernel": pl.String(),
-        "name": pl.String(),
-        "moe": pl.Boolean(),
-        **dict.fromkeys((*_LAUNCH, "launches", "gpu_ns", "blocks_per_sm"), pl.Int64()),
-        "occupancy": pl.Float64(),
-        "limiter": pl.String(),
-        "limiters": pl.List(pl.String()),
-        "registers_for_one_more": pl.Int64,
-        "reported_occupancy": pl.Float64(),
-    }
-)
+_COLUMNS: dict[str, pl.DataType] = {
+    "kernel": pl.String(),
+    "name": pl.String(),
+    "moe": pl.Boolean(),
+    **dict.fromkeys((*_LAUNCH, "launches", "gpu_ns", "blocks_per_sm"), pl.Int64()),
+    "occupancy": pl.Float64(),
+    "limiter": pl.String(),
+    "limiters": pl.List(pl.String()),
+    "registers_for_one_more": pl.Int64,
+    "reported_occupancy": pl.Float64(),
+}
+SCHEMA = pl.Schema(_COLUMNS)
 _CASTS_AND_PARAMETERS = re.compile(r"^void |(?<=[< ])\(\w+\)|(?<=[\w>])\(.*")
 _SPELLED = {"registers": "registers", "shared_memory": "shared memory", "block_size": "its block size"}
 

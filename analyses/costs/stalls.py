@@ -20,10 +20,10 @@ def stalls(frames: Frames) -> pl.DataFrame:
     if frames.kernels.is_empty():
         return SCHEMA.to_frame()
     calls = frames.api_calls.lazy().filter(pl.col("name").is_in(SYNC_CALLS))
-    syncs = calls.select("pid", "duration_ns", returned_ns=_END).collect()
+    syncs = calls.select("pid", "name", "duration_ns", returned_ns=_END).collect()
     rows: list[tuple[str, int | None, int, int, int | None]] = []
     if FALLBACK in frames.decisions["path"] and not (windows := _fallback_windows(frames)).is_empty():
-        # The fallback's two synchronisations return after the kernel before it ends, and before its own first starts.
+        # The fallback's two waits on its stream return between the previous kernel's end and its own first's start.
         syncs = syncs.sort("returned_ns").join_asof(
             windows.sort("start_ns"),
             left_on="returned_ns",
@@ -32,7 +32,8 @@ def stalls(frames: Frames) -> pl.DataFrame:
             strategy="forward",
             check_sortedness=False,
         )
-        inside = (pl.col("returned_ns") >= pl.col("drained_ns")).fill_null(False)
+        inside = (pl.col("returned_ns") >= pl.col("drained_ns")) & pl.col("name").str.contains("Stream", literal=True)
+        inside = inside.fill_null(False)
         own, syncs = syncs.filter(inside), syncs.filter(~inside)
         rows.append(
             (FALLBACK, windows.height, own.height, int(own["duration_ns"].sum()), int(windows["idle_ns"].sum()))

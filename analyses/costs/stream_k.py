@@ -8,6 +8,7 @@ from moetrace.analyses.costs.wording import counted, duration, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.verdicts import Basis, Conclusions, Finding
+from moetrace.rules.environment import read_switches
 from moetrace.rules.stream_k import least_empty_shard_share, least_empty_tile_share, tile_width
 
 NOTABLE_FIXUP_SHARE = 0.05  # of all kernel time
@@ -50,10 +51,8 @@ def _traced(frames: Frames) -> pl.DataFrame:
     executions = frames.executions.lazy().filter(pl.col("path") == "mmq").select(*_SHAPE, execution_id="id")
     matmul, time = pl.col("stage") == "matmul", pl.col("duration_ns")
     own = pl.col("name").str.contains("moetrace_", literal=True)
-    # ggml's tiling puts the experts on the grid's z; its stream-k grid is flat, and may need no fixup.
-    streams = (
-        pl.when(own).then(pl.col("name").str.contains("stream_k")).otherwise(pl.col("grid_y") * pl.col("grid_z") == 1)
-    )
+    # ggml's tiling puts the experts on the grid's z; its stream-k grid is flat and may need no fixup. Ours has one.
+    streams = ~own & (pl.col("grid_y") * pl.col("grid_z") == 1)
     shapes = (
         frames.kernels.lazy()
         .join(executions, on="execution_id")
@@ -80,8 +79,8 @@ def _with_bounds(row: dict[str, Any]) -> dict[str, Any]:
     if not (width and top_k):
         return row
     if n_experts:
-        row["tile_width"] = row.get("tile_width") or tile_width(width)
-        row["empty_tile_share"] = least_empty_tile_share(width, top_k, n_experts, row["tile_width"])
+        tile = row.get("tile_width") or tile_width(width)
+        row["empty_tile_share"] = least_empty_tile_share(width, top_k, n_experts, tile)
     if (row.get("shards") or 0) > 1:
         row["empty_shard_share"] = least_empty_shard_share(width, top_k, row["shards"])
     return row
@@ -92,14 +91,14 @@ def conclusions(frames: Frames) -> Conclusions:
         return Conclusions()
     shapes = stream_k(frames)
     timed = shapes.filter(pl.col("matmul_ns") > 0)
-    findings = [] if timed.is_empty() else [_ran(timed, int(frames.kernels["duration_ns"].sum()))]
+    findings = [] if timed.is_empty() else [_ran(timed, frames)]
     for unit in ("tile", "shard"):
         emptiest = shapes.filter(pl.col(f"empty_{unit}_share") > 0).sort(f"empty_{unit}_share", maintain_order=True)
         findings += [_empty(row, unit) for row in emptiest.tail(1).to_dicts()]
     return Conclusions(findings=tuple(findings))
 
 
-def _ran(timed: pl.DataFrame, kernel_ns: int) -> Finding:
+def _ran(timed: pl.DataFrame, frames: Frames) -> Finding:
     streamed = timed.filter("stream_k")
     count, of = int(streamed["executions"].sum()), int(timed["executions"].sum())
     fixup_ns, matmul_ns = int(streamed["fixup_ns"].sum()), int(streamed["matmul_ns"].sum())
@@ -111,8 +110,11 @@ def _ran(timed: pl.DataFrame, kernel_ns: int) -> Finding:
         message += f"; its fixup takes {duration(fixup_ns)}, {percent(share)} of matmul and fixup together."
     else:
         message += " and needed no fixup."
+    environment = dict(frames.settings.select("name", "value").drop_nulls().rows())
+    if count < of and (limit := read_switches(environment).stream_k_off_up_to_ne11) > 0:
+        message += f" LUCE_MMQ_DP_MAX_NE1 turns it off where ne11 is at most {limit}; compare with a run without it."
     figures: dict[str, float | int | str | None] = {"executions": count, "of": of, "fixup_ns": fixup_ns}
-    notable = count < of or fixup_ns >= NOTABLE_FIXUP_SHARE * kernel_ns
+    notable = count < of or fixup_ns >= NOTABLE_FIXUP_SHARE * int(frames.kernels["duration_ns"].sum())
     return Finding("stream_k", message, notable=notable, figures=figures | {"fixup_share": share})
 
 

@@ -77,13 +77,14 @@ def test_only_the_synchronisations_of_a_fallback_are_stalls():
     ]
 
 
-def test_idle_time_of_eager_and_replayed_steps():
-    spans = {"eager": 2000, "replay": 1100}
+def test_idle_time_is_the_gaps_within_a_step_also_where_kernels_overlap():
     steps = [
-        {"mode": mode, "width": 1, "start_ns": 0, "end_ns": span, "gpu_ns": 1000} for mode, span in spans.items()
-    ] * 3
-    idle = costs.FRAMES["idle_time"](frames_of(steps=steps))
-    assert idle.select("mode", "idle_ns", "idle_share").rows() == [("eager", 1000, 0.5), ("replay", 100, 1 / 11)]
+        {"mode": "eager", "width": 1, "start_ns": 0, "end_ns": 1000, "gpu_ns": 500},
+        {"mode": "replay", "width": 1, "start_ns": 5000, "end_ns": 5500, "gpu_ns": 600},
+    ]
+    kernels = [kernel(0, 200), kernel(700, 300), kernel(5000, 400), kernel(5100, 150), kernel(5450, 50)]
+    idle = costs.FRAMES["idle_time"](frames_of(steps=steps, kernels=[*kernels, kernel(300, 100, device=1)]))
+    assert idle.select("mode", "idle_ns", "idle_share").rows() == [("eager", 500, 0.5), ("replay", 50, 0.1)]
 
 
 def test_a_draft_model_is_not_in_the_sweep_of_its_target():

@@ -51,7 +51,9 @@ def test_every_format_shows_the_same_cliff(shared, file):
 
 
 def test_a_cliff_is_found_where_the_data_has_it_and_the_ceiling_follows_the_card(tmp_path):
-    banner = "  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes"
+    banner = (
+        "ggml_cuda_init: found 1 CUDA devices:\n  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes"
+    )
     times = {1: 5.0, 4: 8.0, 5: 9.0, 6: 14.0, 8: 15.0, 9: 16.0}
     path = table(tmp_path, times, model="qwen3moe 30B.A3B Q3_K - Medium", preamble=banner)
     (cliff,) = load(path).cliffs.to_dicts()

@@ -48,8 +48,8 @@ def _judge(situation: Situation, failed: list[Blocker]) -> tuple[State, str]:
 def _judge_ran(situation: Situation, codes: set[str]) -> tuple[State, str]:
     run, calls, fell_back = situation.run, situation.grouped_calls, situation.fallback_calls
     if not calls:
-        witness = "The early router ran" if situation.router_bound else "The trace has uploads driven by the GPU"
-        return "partial" if codes else "engaged", f"{witness}, so grouped decode did."
+        witness = "The early router's work" if situation.router_bound else "The trace"
+        return "partial" if codes else "engaged", f"{witness} shows that it ran."
     slower = fell_back + run["host_calls"].sum
     counted = any(run[name].lines for name in ("decode_ops", "decode_staged", "owner_fallback")) or slower
     negligible = counted and slower <= residency.NEGLIGIBLE_SHARE * (calls + fell_back)

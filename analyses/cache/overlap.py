@@ -26,16 +26,26 @@ def findings(frames: Frames) -> Iterator[Finding]:
         pl.col("kind") == "host_to_device", pl.col("bytes") >= _SMALLEST_EXPERT_BYTES, pl.col("start_ns") >= first_step
     )
     uploads = pl.concat([copies.select(_SPAN), frames.kernels.filter(is_upload).select(_SPAN)])
+    steady = frames.steps.filter("steady", pl.col("end_ns").is_not_null()).height
+    if steady:
+        uploads = _of_steady_steps(uploads, frames.steps)
     upload_ns = _covered_ns(uploads)
     if not upload_ns:
         return
     hidden_ns = upload_ns + _covered_ns(compute) - _covered_ns(pl.concat([uploads, compute]))
-    message = (
-        f"Uploads took {upload_ns / 1e6:,.1f} ms, of which {hidden_ns / 1e6:,.1f} ms ({hidden_ns / upload_ns:.0%}) "
-        "was hidden behind compute."
-    )
+    message = f"In {steady:,} steady step{'s' * (steady > 1)}, uploads" if steady else "Uploads"
+    message += f" took {upload_ns / 1e6:,.1f} ms, and {hidden_ns / upload_ns:.0%} of that was hidden behind compute."
     figures = {"upload_ns": upload_ns, "hidden_ns": hidden_ns, "hidden_share": hidden_ns / upload_ns}
     yield Finding("upload_overlap", message, figures=dict(figures))
+
+
+def _of_steady_steps(uploads: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """An upload serves the next step to end. A prompt's would otherwise outweigh those of decode."""
+    ends = steps.select("pid", "steady", step_end_ns="end_ns").drop_nulls("step_end_ns").sort("step_end_ns")
+    served = uploads.sort("start_ns").join_asof(
+        ends, left_on="start_ns", right_on="step_end_ns", by="pid", strategy="forward", check_sortedness=False
+    )
+    return served.filter("steady").select(uploads.columns)
 
 
 def _covered_ns(spans: pl.DataFrame) -> int:

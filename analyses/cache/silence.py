@@ -14,6 +14,8 @@ def without_a_cache(situation: Situation) -> tuple[Verdict, ...] | None:
         return None
     if run.number_in("n_expert") == 0:
         return _alike("not_applicable", "The model has no experts.")
+    if setting.foreign_trace:
+        return _alike("not_applicable", "The trace has no kernels of ggml.")
     if run.said("foreign_cache"):
         return _alike("unknown", "These moe-cache lines come from another fork's cache, which moetrace does not know.")
     if situation.slots == 0 or situation.instrumented:

@@ -34,6 +34,7 @@ class Setting:
     complete: bool  # whether a name that `values` lacks was not set
     top_k: int | None
     other_fork: bool
+    foreign_trace: bool
     traced_uploads: int
     traced_prefetches: int
 
@@ -44,11 +45,13 @@ def read_setting(frames: Frames, runs: int) -> Setting:
     values = settings.group_by("name").agg(pl.when(pl.col("value").n_unique() == 1).then(pl.first("value")))
     widths = frames.decisions["top_k"].drop_nulls().unique()
     kernels = frames.kernels["short_name"] if runs == 1 else pl.Series(dtype=pl.String)
+    foreign_trace = not frames.kernels.is_empty() and "ggml_kernels" not in frames.facts["name"]
     return Setting(
         values=dict(values.rows()),
         complete="environment_known" in frames.facts["name"],
         top_k=widths[0] if len(widths) == 1 else None,
         other_fork=frames.decisions["source"].is_in(["log", "both"]).any(),
+        foreign_trace=foreign_trace and frames.decisions.is_empty(),
         traced_uploads=int((kernels == UPLOAD_KERNEL).sum()),
         traced_prefetches=int((kernels == PREFETCH_KERNEL).sum()),
     )

@@ -122,12 +122,16 @@ def test_upload_time_hidden_behind_compute():
         table = pl.DataFrame(rows, schema=columns, orient="row").with_columns(pid=1, **constants)
         return conform(table, SCHEMAS[name])
 
-    judged = judge(
-        model(),
-        kernels=frame("kernels", kernels, "short_name", "device", "start_ns", "duration_ns"),
-        copies=frame("copies", copies, "device", "start_ns", "duration_ns", "bytes", kind=pl.lit("host_to_device")),
-    )
-    assert judged.findings["upload_overlap"].figures == {"upload_ns": 300, "hidden_ns": 120, "hidden_share": 0.4}
+    trace = {
+        "kernels": frame("kernels", kernels, "short_name", "device", "start_ns", "duration_ns"),
+        "copies": frame("copies", copies, "device", "start_ns", "duration_ns", "bytes", kind=pl.lit("host_to_device")),
+    }
+    figures = judge(model(), **trace).findings["upload_overlap"].figures
+    assert figures == {"upload_ns": 300, "hidden_ns": 120, "hidden_share": 0.4}
+    steps = frame("steps", [(1000, 1300, False), (1530, 2030, True)], "start_ns", "end_ns", "steady")
+    figures = judge(model(), steps=steps, **trace).findings["upload_overlap"].figures
+    assert figures == {"upload_ns": 100, "hidden_ns": 70, "hidden_share": 0.7}
+    assert judge(**trace | {"kernels": trace["kernels"].head(2)}).states == ("not_applicable",) * 3
 
 
 def test_the_manual_has_every_code_gate_and_frame():

@@ -46,7 +46,7 @@ def timings(arms: Sequence[Arm]) -> list[dict[str, Timing]]:
     for arm, rows, traced in zip(arms, benchmarks, steps, strict=True):
         named = _benchmark_timings(rows, settings)
         if arm.part is None:
-            named |= dict(_step_timings(traced, qualifiers)) | dict(_kernel_total(arm.frames))
+            named |= dict(_step_timings(traced, qualifiers) if traced.height else _kernel_total(arm.frames))
             named |= {} if rows else dict(_printed_timings(arm.frames))  # a benchmark's totals mix all its tests
         found.append(named)
     return found
@@ -120,5 +120,5 @@ def _printed_timings(frames: Frames) -> Iterator[tuple[str, Timing]]:
 
 def _kernel_total(frames: Frames) -> Iterator[tuple[str, Timing]]:
     total_ns = frames.kernels["duration_ns"].sum() or frames.kernel_summary["total_ns"].sum()
-    if total_ns and frames.steps["start_ns"].is_null().all():
+    if total_ns and frames.hidden_graphs.is_empty():
         yield "all kernels", Timing([float(total_ns)])

@@ -31,6 +31,8 @@ def attribution(base: Arm, new: Arm) -> tuple[pl.DataFrame, bool]:
         before, after = (side.group_by(keys).len() for side in steps)
         counts = before.join(after, on=keys, nulls_equal=True).select(*keys, common=pl.min_horizontal("^len.*$"))
         times = [_step_time(frames, side, counts, keys) for frames, side in zip(sides, steps, strict=True)]
+    elif any(side.hidden_graphs.height for side in sides):
+        times = [SCHEMA.to_frame()]
     else:
         times = [gpu_time(side).select(*_PLACE, time_ns=pl.col("gpu_ns").cast(pl.Float64)) for side in sides]
     if any(side.is_empty() for side in times):

@@ -18,6 +18,7 @@ _MODEL_FACTS = ("n_layer", "n_expert", "n_expert_used", "n_embd", "n_ff_exp")
 _SAME_CHOICE = {
     **dict.fromkeys(("model_filename", "expert types", *_MODEL_FACTS), "model"),
     **dict.fromkeys(("--n-gpu-layers", "offloaded_layers"), "n_gpu_layers"),
+    **dict.fromkeys(("--moe-expert-cache-size", "LLAMA_ARG_MOE_EXPERT_CACHE_SIZE"), "cache slots"),
     "--n-cpu-moe": "n_cpu_moe",
     "--ubatch-size": "n_ubatch",
     "--batch-size": "n_batch",
@@ -92,6 +93,7 @@ def _recorded(frames: Frames) -> dict[str, str]:
     facts = facts.select("name", pl.coalesce("text", pl.col("value").cast(pl.String))).drop_nulls()
     values = {name: set(found) for name, found in facts.group_by("name").agg(pl.all()).rows()}
     values["gpu"] = set(frames.devices["name"].drop_nulls())
+    values["cache slots"] = set(frames.cache_messages.filter(kind="pool")["count"].drop_nulls().cast(pl.String))
     values["expert types"] = set(frames.decisions["type"].drop_nulls())
     return {name: ", ".join(sorted(found)) for name, found in values.items() if found}
 

@@ -23,7 +23,7 @@ _COLUMNS: dict[str, pl.DataType] = {
     "occupancy": pl.Float64(),
     "limiter": pl.String(),
     "limiters": pl.List(pl.String()),
-    "registers_for_one_more": pl.Int64,
+    "registers_for_one_more": pl.Int64(),
     "reported_occupancy": pl.Float64(),
 }
 SCHEMA = pl.Schema(_COLUMNS)

@@ -9,7 +9,7 @@ from moetrace.analyses.costs.launches import generic_helper
 from moetrace.analyses.costs.stalls import SYNC_CALLS
 from moetrace.analyses.costs.wording import counted, duration, listed, percent
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.verdicts import Conclusions, Evidence, Finding, Notice
+from moetrace.analyses.verdicts import Conclusions, Evidence, Finding, Notice, Verdict
 
 _CAPTURE_CALLS = ("cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaGraphExecUpdate")
 _GRAPH_UPKEEP_CALLS = (*_CAPTURE_CALLS, "cudaGraphInstantiate", "cudaGraphDestroy", "cudaGraphExecDestroy")
@@ -23,7 +23,19 @@ def conclusions(frames: Frames) -> Conclusions:
     calls = frames.api_summary.with_columns(pl.col("name").str.replace(r"(_pt[sd][sz]|WithFlags|_v\d+)+$", ""))
     warnings = [*_partial(kernels, "kernel"), *_partial(calls, "API"), *_hidden_kernels(kernels, calls)]
     findings = [*_moe_kernels(kernels), *_fixups(kernels), *_unknown_types(kernels), *_syncs(calls), *_graphs(calls)]
-    return Conclusions(warnings=tuple(warnings), findings=tuple(findings))
+    verdicts = tuple(_verdicts(kernels, calls)) if frames.decisions.is_empty() else ()
+    return Conclusions(verdicts=verdicts, warnings=tuple(warnings), findings=tuple(findings))
+
+
+def _verdicts(kernels: pl.DataFrame, calls: pl.DataFrame) -> Iterator[Verdict]:
+    """A summary shows that something ran, but not whether in steady work or only in the warm-up."""
+    remedy = "A summary cannot tell warm-up from steady work: give the report itself."
+    grouped, ungrouped = (_totals(kernels.filter(family=family))[0] for family in ("grouped", "moe"))
+    if grouped or ungrouped:
+        summary = f"The grouped kernel has {counted(grouped, 'call')} listed, the ungrouped one {ungrouped:,}."
+        yield Verdict("grouped", "unknown", f"{summary} {remedy}")
+    if launches := _totals(_named(calls, "cudaGraphLaunch"))[0]:
+        yield Verdict("cuda_graph", "unknown", f"Graphs were launched {counted(launches, 'time')}. {remedy}")
 
 
 def _totals(rows: pl.DataFrame) -> tuple[int, int]:

@@ -53,6 +53,7 @@ def _tables(text: str, file: str) -> Iterator[Table]:
     found += [reader(*find_records(text, key), file) for key, reader in _JSON_READERS.items()]
     grids = list(find_grids(lines))
     summaries = list(nsys_stats.from_columns(lines, {record.line for grid in grids for record in grid.records}))
+    summaries += nsys_stats.from_json(*find_records(text, "Time (%)"), file)
     for grid in grids:
         found.append(next(filter(None, (reader(grid, lines) for reader in _GRID_READERS)), None))
         summaries += nsys_stats.from_grid(grid, lines)

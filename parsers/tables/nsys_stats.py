@@ -1,8 +1,9 @@
-"""The kernel and API summaries of `nsys stats`: CSV, the boxed table and aligned columns, with or without a header."""
+"""The kernel and API summaries of `nsys stats`: CSV, JSON, the boxed table and columns, with or without a header."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from statistics import median
 
 from moetrace.parsers.tables.grids import Grid
@@ -27,6 +28,9 @@ _TIMES = {
 _TIME_KEY = re.compile(rf"({'|'.join(_TIMES)})(?:_({'|'.join(_NS_PER)}))?")
 _API_NAME = re.compile(r"cu(?:da)?[A-Z]\w+")
 _COPY = re.compile(r"\[CUDA (?:mem|Unified)", re.IGNORECASE)
+_RANGE_PREFIX = re.compile(r"^.*/(?=(?:void )?[A-Za-z_][\w:]*(?:[<(]|$))")
+_MANGLED = re.compile(r"_Z([0-9]{1,4})(\w+)")
+_LITERAL = r"L(?:9ggml_type|[a-z])([0-9]+)E"
 
 _CELL = r"[0-9][0-9.,'\u2019\u00a0\u202f]*"
 _COLUMN_ROW = rf"(?:^|[ \t])([0-9]{{1,3}}[.,][0-9]%?(?:[ \t]+{_CELL}){{5,13}})[ \t]+([^0-9 \t].*)"
@@ -55,6 +59,18 @@ def from_grid(grid: Grid, lines: Lines) -> list[Table]:
     return [table.filled(grid.records, lambda record: [_row(record, numbers)])]
 
 
+def from_json(records: list[Record], unread_lines: list[int], file: str) -> Iterator[Table]:
+    """Objects with the same keys that follow one another are one report."""
+    for titles, report in groupby(records, key=lambda record: list(record.fields)):
+        keys = [column_key(title) for title in titles]
+        rows = [Record(record.line, dict(zip(keys, record.fields.values(), strict=True))) for record in report]
+        if frame := _frame_of(keys):
+            cut = unread_lines if rows[-1].line == records[-1].line else []
+            yield Table(TOOL, frame, rows[0].line, unread_lines=cut).filled(
+                rows, lambda row: [_row(row, Numbers(file))]
+            )
+
+
 def _frame_of(keys: list[str]) -> str | None:
     """None for nsys's other reports. Only its names tell the report of system calls from that of CUDA calls."""
     if "name" not in keys or not any(key.startswith("total_time") for key in keys) or "category" in keys:
@@ -70,10 +86,25 @@ def _row(record: Record, numbers: Numbers) -> Row:
             times[_TIMES[time[1]]] = numbers.real(value * _NS_PER[time[2] or "ns"], line)
     percent = numbers.optional(fields.get("time_%"), line)
     calls = numbers.whole(fields.get("instances") or fields.get("num_calls") or fields.get("calls", 1), line)
-    if not fields["name"] or not calls:
+    if not isinstance(fields["name"], str) or not fields["name"] or not calls:
         raise ValueError(line)
     share = None if percent is None else round(percent / 100, 6)
-    return times | {"name": fields["name"], "share": share, "total_ns": round(times["total_ns"]), "calls": calls}
+    return times | {
+        "name": _plain(fields["name"]),
+        "share": share,
+        "total_ns": round(times["total_ns"]),
+        "calls": calls,
+    }
+
+
+def _plain(name: str) -> str:
+    """Without the range that `:nvtx-name` puts in front, and with a `:mangled` name's leading literals spelled out."""
+    name = _RANGE_PREFIX.sub("", name.encode(errors="replace").decode())
+    if not (mangled := _MANGLED.fullmatch(name)):
+        return name
+    base, rest = mangled[2][: int(mangled[1])], mangled[2][int(mangled[1]) :]
+    literals = re.match(rf"I((?:{_LITERAL})+)", rest)
+    return f"{base}<{', '.join(re.findall(_LITERAL, literals[1]))}>" if literals else base
 
 
 def _summed_launches(grid: Grid, numbers: Numbers) -> Table:

@@ -99,3 +99,15 @@ def test_two_kernel_summaries(tmp_path):
     ]
     assert comparison.attribution.select("part", "kernel", "difference_ns").row(0) == ("unknown", "mul_mat_q", 5000)
     assert "totals_compared" in codes(comparison)
+
+
+def test_the_slots_of_an_expert_cache_are_a_setting(shared):
+    comparison = compare(*(shared / f"captures/expert-cache/slots-{slots}.log" for slots in (8, 32)))
+    assert comparison.changes.select("name", "base", "new").rows() == [("cache slots", "8", "32")]
+
+
+@pytest.mark.parametrize(("new", "names"), [("2024.6-tensorrt", ["all kernels"]), ("2025.5-graph-level", [])])
+def test_traces_without_experts_compare_totals_unless_graphs_hide_kernels(shared, new, names):
+    comparison = compare(*(shared / f"cases/nsys/{name}.sqlite.xz" for name in ("2023.1-julia", new)))
+    assert comparison.rows["name"].to_list() == names
+    assert comparison.attribution.is_empty() == (not names)

@@ -142,3 +142,11 @@ def test_two_summaries_in_one_file_are_not_added_silently(tmp_path, explained):
     path = tmp_path / "stats.csv"
     path.write_text("Time (%),Total Time (ns),Instances,Name\n100.0,9000,8,quantize_q8_1(int)\n\n" * 2)
     assert "summaries_added" in [warning["code"] for warning in explained(path)["warnings"]]
+
+
+def test_a_summary_counts_the_grouped_kernel_but_does_not_judge_it(tmp_path, explained):
+    path = tmp_path / "stats.csv"
+    path.write_text("Time (%),Total Time (ns),Instances,Name\n100.0,9000,26,mul_mat_vec_q_moe_grouped\n")
+    grouped = explained(path)["verdicts"][0]
+    assert (grouped["feature"], grouped["state"]) == ("grouped", "unknown")
+    assert "26 calls" in grouped["summary"]

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -17,6 +18,8 @@ FORMS = {
     "csv": CSV,
     "columns": HEADER + " --------  ------\n" + ROW,
     "headerless": ROW,
+    "json": json.dumps([{"Time (%)": 80.0, "Total Time (ns)": 4800000, "Instances": 1200, "Name": KERNEL}], indent=2),
+    "after its range": CSV.replace('"void', '"ffn/moe up-1/void'),
     "tabs": re.sub("  +", "\t", HEADER.lstrip() + ROW.lstrip()),
     "spaces collapsed by a browser": re.sub(" +", " ", HEADER + ROW),
     "german": HEADER + ROW.removesuffix(KERNEL + "\n").translate(str.maketrans(",.", ".,")) + KERNEL,
@@ -70,3 +73,14 @@ def test_other_reports_of_the_same_run_are_left_out():
 def test_public_summaries_have_their_rows(shared, file, kernels, calls):
     found = parse((shared / "cases" / file).read_text(), file)
     assert (len(found.get("kernel_summary", ())), len(found.get("api_summary", ()))) == (kernels, calls)
+
+
+@pytest.mark.parametrize(
+    ("mangled", "name"),
+    [
+        ("_Z9mul_mat_qIL9ggml_type12ELi128ELb0EEvPKc", "mul_mat_q<12, 128, 0>"),
+        ("_Z13quantize_q8_1PKf", "quantize_q8_1"),
+    ],
+)
+def test_mangled_names(mangled, name):
+    assert parse(CSV.replace(KERNEL, mangled), "f")["kernel_summary"]["name"].to_list() == [name]

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
-from moetrace.instrumented.telemetry import Site, Telemetry, nvtx_range
+from moetrace.instrumented.sites import Site
+from moetrace.instrumented.telemetry import Telemetry, nvtx_range
 from moetrace.rules.graphs import WARM_UP_STEPS, Eligibility, node_eligibility, path_is_eligible, process_blockers
 from moetrace.rules.node import Setup
 
@@ -23,7 +24,7 @@ class GraphRunner:
         self._unchanged_steps = 0
         self._graph: Any = None
         self._captured_in_step = -1
-        self._eligibility: dict[Site, Eligibility] = {}
+        self._eligibility: dict[tuple[Site, str | None], Eligibility] = {}
 
     def choose_mode(self, shape: Hashable, sites: Sequence[Site], step: int, veto: str | None = None) -> Mode:
         """`veto` names what makes every node of this step ineligible. A vetoed step leaves the graph as it is."""
@@ -58,9 +59,11 @@ class GraphRunner:
         compatible = True
         for site in sites:
             eligible = veto is None and self._is_eligible(site)
-            if site not in self._eligibility:
-                self._eligibility[site] = node_eligibility(site.plan.node, self._setup)
-            self._telemetry.graph_node(site, replace(self._eligibility[site], eligible=eligible), step, veto)
+            if (site, veto) not in self._eligibility:
+                self._eligibility[site, veto] = replace(
+                    node_eligibility(site.plan.node, self._setup), eligible=eligible
+                )
+            self._telemetry.graph_node(site, self._eligibility[site, veto], step, veto)
             compatible &= eligible
         return compatible
 

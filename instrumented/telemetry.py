@@ -5,11 +5,11 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TextIO
 
 from moetrace.instrumented.gpu import Gpu
-from moetrace.instrumented.matmul import Plan
+from moetrace.instrumented.sites import Fields, Site, execution_fields, graph_fields, range_fields
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.graphs import Eligibility
 
@@ -18,15 +18,8 @@ __all__ = ["Telemetry"]
 FORMAT_VERSION = 1
 NVTX_DOMAIN = "moetrace"
 NO_RANGE: AbstractContextManager[None] = nullcontext()
-
-
-@dataclass(frozen=True)
-class Site:
-    """An expert matmul at its place in a model."""
-
-    name: str
-    layer: int
-    plan: Plan
+_TAG = "[dflash-mmid]"
+_SITES_KEPT = 16384  # formatting a line takes several times longer than writing it
 
 
 class Telemetry:
@@ -40,86 +33,54 @@ class Telemetry:
         self._json_lines = json_lines
         self._device = 0
         self._domain = _nvtx_domain()
+        self._graph_start = lru_cache(_SITES_KEPT)(self._format_graph)
+        self._execution_starts = lru_cache(_SITES_KEPT)(self._format_execution)
 
     def announce(self, gpu: Gpu, environment: Mapping[str, str]) -> None:
         self._device = gpu.index
         if not self._json_lines:
             self._write(banner(gpu, environment))
             return
-        self._event("device", {"device": gpu.index, "name": gpu.name, "cc": gpu.cc, "vram_mib": gpu.memory_bytes >> 20})
-        self._event("settings", {"settings": _settings(environment)})
+        device = {"device": gpu.index, "name": gpu.name, "cc": gpu.cc, "vram_mib": gpu.memory_bytes >> 20}
+        self._write(_json("device", device))
+        self._write(_json("settings", {"settings": _settings(environment)}))
 
     def graph_node(self, site: Site, eligibility: Eligibility, step: int, veto: str | None = None) -> None:
         """`veto` names a cause of ineligibility that the fork's fields cannot show."""
-        node = site.plan.node
-        fields = {
-            "name": site.name,
-            "type": node.type,
-            "ne11": node.ne11,
-            "width": node.width,
-            "mmvq_max": eligibility.mmvq_max,
-            "mmvq_ok": int(eligibility.mmvq_ok),
-            "mmq_ok": int(bool(eligibility.mmq_ok)),
-            "node_eligible": int(bool(eligibility.eligible)),
-            **self._place(site),
-            "forced": 1 if site.plan.forced else None,
-            "failed": veto,
-            "step": step,
-        }
-        self._event("graph", fields)
+        end = f', "step": {step}}}' if self._json_lines else f" step={step}"
+        self._write(self._graph_start(site, eligibility, veto) + end)
 
     def warm_up(self, state: str, step: int) -> None:
         """`state` is `complete` or `reset`."""
         if self._json_lines:
-            self._event("warmup", {"state": state, "step": step})
+            self._write(_json("warmup", {"state": state, "step": step}))
         else:
             self._write(f"ggml_backend_cuda_graph_compute: CUDA graph warmup {state}")
 
     def execution(self, site: Site, execution_id: int, step: int) -> AbstractContextManager[None]:
         """Writes the lines of one execution, and returns the range to launch it in."""
-        plan, node = site.plan, site.plan.node
-        outcome = {
-            "fused": int(node.fused),
-            "forced": 1 if plan.forced else None,
-            "failed": ",".join(plan.failed) or "none",
-            "id": execution_id,
-            "step": step,
-        }
-        place = self._place(site)
-        # As in the fork, a fused MMVQ launch has no dispatch line. A fused float one, silent there, gets one here.
-        if plan.path != "mmvq" or not node.fused:
-            head = {"name": site.name, "type": node.type, "ne11": node.ne11, "width": node.width, "pairs": node.pairs}
-            choice = {"n_experts": node.n_experts, "top_k": node.top_k, "mmvq_max": plan.mmvq_max, "path": plan.path}
-            self._event("dispatch", {**head, **choice, **place, **outcome})
-        if plan.path == "mmvq":
-            head = {"type": node.type, "width": node.width, "pairs": node.pairs}
-            choice = {"variant": plan.variant, "reason": plan.reason}
-            self._event("mmvq", {**head, **choice, **place, "n_experts": node.n_experts, **outcome})
-        return self.range(
-            "node",
-            id=execution_id,
-            layer=site.layer,
-            type=node.type,
-            width=node.width,
-            top_k=node.top_k,
-            path=plan.path,
-            variant=plan.variant,
-            fused=int(node.fused),
-            name=site.name,
-        )
+        starts, description = self._execution_starts(site)
+        end = f', "id": {execution_id}, "step": {step}}}' if self._json_lines else f" id={execution_id} step={step}"
+        for start in starts:
+            self._write(start + end)
+        return self._range(f"node id={execution_id} {description}")
 
     def range(self, kind: str, **fields: object) -> AbstractContextManager[None]:
-        return NO_RANGE if self._domain is None else _pushed(self._domain, f"{kind} {_pairs(fields)}")
+        return self._range(f"{kind} {_pairs(fields)}")
 
-    def _place(self, site: Site) -> dict[str, object]:
-        return {"layer": site.layer, "device": self._device, "rows": site.plan.node.rows, "k": site.plan.node.k}
+    def _range(self, message: str) -> AbstractContextManager[None]:
+        return NO_RANGE if self._domain is None else _pushed(self._domain, message)
 
-    def _event(self, event: str, fields: Mapping[str, object]) -> None:
-        if self._json_lines:
-            known = {key: value for key, value in fields.items() if value is not None}
-            self._write(json.dumps({"moetrace": FORMAT_VERSION, "event": event, **known}))
-        else:
-            self._write(f"[dflash-mmid] event={event} {_pairs(fields)}")
+    def _format_graph(self, site: Site, eligibility: Eligibility, veto: str | None) -> str:
+        return self._start("graph", graph_fields(site, self._device, eligibility, veto))
+
+    def _format_execution(self, site: Site) -> tuple[list[str], str]:
+        events = execution_fields(site, self._device)
+        return [self._start(event, fields) for event, fields in events.items()], _pairs(range_fields(site))
+
+    def _start(self, event: str, fields: Fields) -> str:
+        """A line up to its running numbers."""
+        return _json(event, fields).removesuffix("}") if self._json_lines else f"{_TAG} event={event} {_pairs(fields)}"
 
     def _write(self, line: str) -> None:
         stream = self._stream or sys.stderr
@@ -146,7 +107,12 @@ def _settings(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: environment[name] for name in sorted(environment) if affects_dispatch(name)}
 
 
-def _pairs(fields: Mapping[str, object]) -> str:
+def _json(event: str, fields: Fields) -> str:
+    known = {key: value for key, value in fields.items() if value is not None}
+    return json.dumps({"moetrace": FORMAT_VERSION, "event": event, **known})
+
+
+def _pairs(fields: Fields) -> str:
     return " ".join([f"{key}={value}" for key, value in fields.items() if value is not None])
 
 

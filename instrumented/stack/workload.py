@@ -12,7 +12,6 @@ from typing import TextIO
 import numpy as np
 import numpy.typing as npt
 
-from moetrace.instrumented import gpu
 from moetrace.instrumented.gpu import DeviceArray
 from moetrace.instrumented.launching import blocks_for
 from moetrace.instrumented.stack.model import MoeStack

@@ -70,7 +70,7 @@ CACHE = {
         f"{_ROUTER} --flagged-only --steps 20", "dormant unflagged_decode", "dormant unflagged_decode"
     ),
     "flagged-speculation": cache(f"{_ROUTER} --flagged-only --draft 2", "engaged", "engaged"),
-    "host-staged": cache(f"{_ROUTER} --draft 3", "engaged too_few_slots", "dormant too_few_slots"),
+    "host-staged": cache(f"{_ROUTER} --draft 3", "partial too_few_slots", "dormant too_few_slots"),
     "required-unsupported": cache(
         f"{_ROUTER} GGML_CUDA_NO_PINNED=1 --draft 2",
         "dormant required_unsupported materialization",
@@ -113,7 +113,7 @@ def record(root, name):
 
 
 def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 def main(archive=ARCHIVE):

@@ -1,9 +1,9 @@
 import re
 
 import pytest
+from runtime.stacks import needs_gpu, outputs, stack_of, tiny
 
 from moetrace.rules.expert_cache import DEBUG_VARIABLE, ROUTER_VARIABLE, SLOTS_VARIABLE
-from runtime.stacks import needs_gpu, outputs, stack_of, tiny
 
 pytestmark = needs_gpu
 SHAPE = tiny(layers=3, types=("q4_K/q6_K", "q4_K"))

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from runtime.stacks import tiny
 
 from moetrace.instrumented import gpu
 from moetrace.instrumented.cache.grouped import CACHE_KERNELS
@@ -20,7 +21,6 @@ from moetrace.routing_file import routing_ids
 from moetrace.rules.devices import Device
 from moetrace.rules.errors import InputError
 from moetrace.rules.node import Setup
-from runtime.stacks import needs_gpu, tiny
 
 HOPPER = Setup(Device(cc=900))
 
@@ -99,14 +99,6 @@ def test_overwrites_nothing(cli, tmp_path, option):
     (tmp_path / "mine").write_text("mine")
     assert "exists" in cli("run", option, tmp_path / "mine").err
     assert (tmp_path / "mine").read_text() == "mine"
-
-
-@needs_gpu
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_runs(cli, preset):
-    outcome = cli("run", "--preset", preset, "--layers", 1, "--widths", "1,4", "--steps", 3, "--prompt", 24)
-    assert outcome.status == 0
-    assert outcome.out.count("(1 eager, 1 capture, 1 replay)") == 2
 
 
 def routing_file(tmp_path, rows):

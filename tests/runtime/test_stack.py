@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+from runtime.stacks import inputs, needs_gpu, outputs, stack_of, tiny
 
 from moetrace.instrumented import gpu
 from moetrace.instrumented.dispatch import Dispatcher, mul_mat_id
@@ -10,7 +11,6 @@ from moetrace.instrumented.matmul import ExpertWeights
 from moetrace.instrumented.stack.workload import Session, Workload
 from moetrace.instrumented.telemetry import Telemetry
 from moetrace.rules.errors import MoetraceError
-from runtime.stacks import inputs, needs_gpu, outputs, stack_of, tiny
 
 pytestmark = needs_gpu
 NO_GRAPHS = {"GGML_CUDA_DISABLE_GRAPHS": "1"}

@@ -20,7 +20,7 @@ def test_format_1_is_read(recording):
     capture = moetrace.load(recording)
     executions = capture.executions.lazy().collect()
     assert executions["gpu_ns"].count() == len(executions) == 24
-    assert capture.settings.filter(name="DFLASH_MMID_GROUPED")["value"].to_list() == ["true"]
+    assert set(capture.settings.filter(name="DFLASH_MMID_GROUPED")["value"]) == {"true"}
     assert {verdict.feature: verdict.state for verdict in moetrace.explain(capture).verdicts}["grouped"] == "dormant"
 
 

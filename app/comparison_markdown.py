@@ -63,7 +63,7 @@ def _speedups(rows: pl.DataFrame, arm: Columns) -> Iterator[str]:
     if rows.is_empty():
         return
     columns = arm | {
-        "test": lambda row: code(row["name"]) + (" (control)" if row["control"] else ""),
+        "test": lambda row: code(row["name"].removesuffix(" (control)")) + " (control)" * row["control"],
         "base": lambda row: _time(row["base_ns"]),
         "new": lambda row: _time(row["new_ns"]),
         "speed-up": lambda row: _ratio(row["speedup"]),

@@ -26,6 +26,7 @@ _SAME_CHOICE = {
     "--split-mode": "split_mode",
     "--tensor-split": "tensor_split",
     "--override-tensor": "tensor_buft_overrides",
+    "variant": "path",
     "n_threads_batch": "n_threads",
     **dict.fromkeys(("backend", "producer"), "build"),
 }
@@ -37,7 +38,7 @@ Choices = dict[tuple[str, int | None, str | None], str]  # (decision, width, typ
 def changes(base: Arm, new: Arm, pairs: Mapping[str, tuple[Timing, Timing]]) -> pl.DataFrame:
     """`pairs` are the timings that both arms have. What only one arm recorded is not a difference."""
     settings = [change for sides in pairs.values() for change in _row_settings(*sides)]
-    decisions = [change for name, sides in pairs.items() for change in _row_decisions(name, *sides)]
+    decisions = list(_row_decisions(pairs))
     if new.part is None:
         settings = [*_launch_settings(base.frames, new.frames), *settings, *_circumstances(base.frames, new.frames)]
         decisions += _decisions(_choices(base.frames), _choices(new.frames))
@@ -70,11 +71,13 @@ def _row_settings(base: Timing, new: Timing) -> Iterator[Change]:
     yield from _differences(before, after, names - {"arm"})
 
 
-def _row_decisions(name: str, base: Timing, new: Timing) -> Iterator[Change]:
-    if base.rows and new.rows:
-        before, after = ("/".join(filter(None, (row["path"], row["variant"]))) for row in (base.rows[0], new.rows[0]))
-        if before and after and before != after:
-            yield f"path of {name}", before, after
+def _row_decisions(pairs: Mapping[str, tuple[Timing, Timing]]) -> Iterator[Change]:
+    alike = defaultdict(list)
+    for name, sides in pairs.items():
+        paths = ["/".join(filter(None, (row["path"], row["variant"]))) for side in sides for row in side.rows[:1]]
+        if len(set(paths) - {""}) == 2:
+            alike[paths[0], paths[1]].append(name)
+    return ((f"path of {listed(names, 1)}", *paths) for paths, names in alike.items())
 
 
 def _launch_settings(base: Frames, new: Frames) -> Iterator[Change]:

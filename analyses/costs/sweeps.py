@@ -78,7 +78,11 @@ def _trace_sweeps(frames: Frames) -> list[list[Row]]:
 
 
 def _table_sweeps(benchmarks: pl.DataFrame) -> list[list[Row]]:
-    rows = benchmarks.drop_nulls(["sweep", "width", "time_ns"]).filter(pl.col("width") > 0).to_dicts()
+    rows = (
+        benchmarks.drop_nulls(["sweep", "width", "time_ns"])
+        .filter(pl.col("width") > 0, pl.col("control").ne_missing(True))
+        .to_dicts()
+    )
     setups = [_setup(row) for row in rows]
     varying = varying_names(setups)
     groups: dict[tuple[object, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))

@@ -38,16 +38,16 @@ def _row(record: Record, numbers: Numbers) -> Row:
     if not isinstance(fields["samples_ns"], list) or text_of(fields["name"]) is None:
         raise ValueError(line)
     samples = [numbers.positive(sample, line) for sample in fields["samples_ns"]]
-    switches = fields.get("switches")
+    switches = fields["switches"] if isinstance(fields.get("switches"), dict) else {}
     return {
         **{name: text_of(fields.get(name)) for name in _TEXTS},
         **{name: numbers.whole(fields[name], line) for name in _COUNTS if fields.get(name) is not None},
         **{name: numbers.optional(fields.get(name), line) for name in _REALS},
         "test": text_of(fields["name"]),
-        "sweep": " ".join(filter(None, (text_of(fields.get("shape")), text_of(fields.get("type"))))) or None,
+        "sweep": " ".join(filter(None, (text_of(fields.get(name)) for name in ("shape", "type", "routing")))) or None,
         "op": "MUL_MAT_ID",
         "backend": "CUDA",
-        "parameters": parameter_list(switches) if isinstance(switches, dict) else [],
+        "parameters": parameter_list(switches | {"routing": fields.get("routing")}),
         "lists_defaults": False,
         "steps": 1.0,
         "time_ns": median(samples),

@@ -178,3 +178,15 @@ def test_names_stay_text_in_markdown(bench):
     html = MarkdownIt("commonmark").enable("table").render(markdown)
     assert not any(markup in html for markup in ("<script", "<a ", "<strong>d", "<h1", "\x1b"))
     assert html.count("<code>&lt;script&gt;x&lt;/script&gt; | `a` [b](c) **d** @all \\x1b[31m\\n# e</code>") == 2
+
+
+def test_two_bench_files_show_their_switches_and_paths(tmp_path):
+    def bench_file(name, path, **switches):
+        common = {"path": path, "switches": switches, "routing": "uniform", "samples_ns": WOBBLE}
+        return write_lines(tmp_path / name, [{"moetrace_bench": 1}, *({"name": f"w{w}"} | common for w in (32, 64))])
+
+    comparison = compare(bench_file("a", "mmf", fusion=True), bench_file("b", "sync_fallback", fusion=False))
+    assert comparison.changes.select("name", "base", "new").rows() == [
+        ("fusion", "1", "0"),
+        ("path of w32 and 1 more", "mmf", "sync_fallback"),
+    ]

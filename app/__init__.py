@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from moetrace.explanation import Explanation, explain
     from moetrace.exports import export
     from moetrace.loading import load
+    from moetrace.perfetto import export_perfetto
     from moetrace.prediction import Prediction, whatif
     from moetrace.rules.errors import InputError, MoetraceError
     from moetrace.slots_api import simulate_slots
@@ -26,6 +27,7 @@ __all__ = [
     "compare",
     "explain",
     "export",
+    "export_perfetto",
     "load",
     "simulate_slots",
     "whatif",
@@ -39,13 +41,19 @@ _MODULES = {
     "explanation": ("Explanation", "explain"),
     "exports": ("export",),
     "loading": ("load",),
+    "perfetto": ("export_perfetto",),
     "prediction": ("Prediction", "whatif"),
     "rules.errors": ("InputError", "MoetraceError"),
     "slots_api": ("simulate_slots",),
 }
 
 
+_SUBMODULES = ("charts", "lab", "pages", "views")
+
+
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"moetrace.{name}")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"moetrace.{module}"), name)

@@ -2,14 +2,14 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import polars as pl
 
 from moetrace.analyses.dispatch.wording import duration
-from moetrace.analyses.verdicts import Blocker, Evidence, Verdict
+from moetrace.analyses.verdicts import Blocker, Evidence, GateStatus, Verdict
 from moetrace.safe_text import printable
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ TITLES = {
     "grouped_decode": "Grouped decode",
     "early_router": "Early router",
 }
+_DISPATCH = ("grouped", "cuda_graph")
 _COLOURS = {"engaged": "32", "partial": "33", "dormant": "31"}
 _LABEL_WIDTH = 21
 _MOST_FINDINGS = 4
@@ -91,39 +92,56 @@ def render_prediction(prediction: "Prediction", style: Style = _PLAIN) -> str:
 
 
 def _verdicts(verdicts: Sequence[Verdict], style: Style) -> Iterator[str]:
-    """Neighbours with the same answer share it."""
-    shown: set[Blocker] = set()
-    has_news = any(verdict.state not in ("unknown", "not_applicable") or verdict.gates for verdict in verdicts)
-    for (state, summary, blockers, gates), group in groupby(
-        verdicts, lambda v: (v.state, v.summary, v.blockers, v.gates)
-    ):
-        features = [verdict.feature for verdict in group]
-        silent_cache = "expert_cache" in features and len(features) == 3 and not gates
-        if silent_cache and not style.everything and (has_news or state == "not_applicable"):
-            continue
-        if not silent_cache:
-            yield from (TITLES[feature] + "," for feature in features[:-1])
-        title = TITLES[features[0 if silent_cache else -1]]
-        head, *rest = style.wrap(summary, f"{title:<{_LABEL_WIDTH}}{state.replace('_', ' '):<7}   ", _LABEL_WIDTH)
+    """Neighbours with the same answer share it. Of dispatch and the cache, the one that the input is about leads."""
+    dispatch = [verdict for verdict in verdicts if verdict.feature in _DISPATCH]
+    cache = [verdict for verdict in verdicts if verdict.feature not in _DISPATCH]
+    about_cache = any(verdict.gates for verdict in cache)
+    if style.everything:
+        chosen = list(verdicts)
+    elif about_cache and not any(verdict.state in _COLOURS for verdict in dispatch):
+        chosen = cache + [replace(v, summary="see --all", blockers=()) for v in dispatch]
+    else:
+        chosen = dispatch + cache * about_cache
+    shown: dict[Blocker, str] = {}
+    for _, group in groupby(chosen, lambda verdict: replace(verdict, feature="")):
+        *others, verdict = group
+        yield from (TITLES[other.feature] + "," for other in others)
+        state = verdict.state.replace("_", " ")
+        head, *rest = style.wrap(
+            verdict.summary, f"{TITLES[verdict.feature]:<{_LABEL_WIDTH}}{state:<7}   ", _LABEL_WIDTH
+        )
         coloured = f"\x1b[1;{_COLOURS[state]}m{state}\x1b[0m" if style.colour and state in _COLOURS else state
         yield from (head.replace(state, coloured, 1), *rest)
-        if gates and not style.everything and state != "engaged":
-            yield from style.wrap(", ".join(f"{gate.name}: {gate.status}" for gate in gates), "  Gates: ", 5)
-        for gate in gates if style.everything else ():
+        yield from _gates(verdict, style)
+        yield from _blockers(verdict, shown, style)
+
+
+def _gates(verdict: Verdict, style: Style) -> Iterator[str]:
+    if style.everything:
+        for gate in verdict.gates:
             yield from style.wrap(_cited(f"{gate.name}: {gate.detail}", gate.evidence), f"  {gate.status:<8}", 10)
-        yield from _blockers(blockers, state, shown, style)
+    elif verdict.state != "engaged" and any(gate.status != "unknown" for gate in verdict.gates):
+        names = {
+            status: [gate.name for gate in verdict.gates if gate.status == status] for status in get_args(GateStatus)
+        }
+        parts = (
+            f"{status}: {len(found) if status == 'unknown' else ', '.join(found)}"
+            for status, found in names.items()
+            if found
+        )
+        yield from style.wrap("; ".join(parts), "  Gates ", 5)
 
 
-def _blockers(blockers: Sequence[Blocker], state: str, shown: set[Blocker], style: Style) -> Iterator[str]:
+def _blockers(verdict: Verdict, shown: dict[Blocker, str], style: Style) -> Iterator[str]:
     """Expected blockers are left out, unless they are all that keeps a path dormant."""
-    causes = [blocker for blocker in blockers if not blocker.expected]
-    if style.everything or (not causes and state == "dormant"):
-        causes = list(blockers)
-    for number, blocker in enumerate(causes, 1):
-        if blocker in shown:
-            yield from style.wrap(f"{blocker.title}   as above", f"  {number}. ", 5)
-            continue
-        shown.add(blocker)
+    causes = [blocker for blocker in verdict.blockers if not blocker.expected]
+    if style.everything or (not causes and verdict.state == "dormant"):
+        causes = list(verdict.blockers)
+    if repeated := [blocker for blocker in causes if blocker in shown]:
+        codes = ", ".join(blocker.code + " (suspected)" * (blocker.basis == "suspected") for blocker in repeated)
+        yield from style.wrap(f"As for {shown[repeated[0]].lower()}: {codes}", "  ", 5)
+    for number, blocker in enumerate((blocker for blocker in causes if blocker not in repeated), 1):
+        shown[blocker] = TITLES[verdict.feature]
         facts = [blocker.title, _extent(blocker), ", ".join((blocker.basis, *map(_place, blocker.evidence[:1])))]
         yield from style.wrap("   ".join(filter(None, facts)), f"  {number}. ", 5)
         yield from style.wrap(blocker.advice, " " * 5, 5)

@@ -24,7 +24,8 @@ def verdicts(frames: Frames, context: Context) -> tuple[Verdict, Verdict]:
         return _without_executions(frames, context)
     grouped = grouped_verdict.verdict(frames, context)
     if cause := _why_steps_mislead(frames, context):
-        return grouped, graph_messages.verdict(frames, context, f"{cause} Record one process's whole stderr, or a trace.")
+        advice = "Record one process's whole stderr, or a trace."
+        return grouped, graph_messages.verdict(frames, context, f"{cause} {advice}")
     return grouped, graph_verdict.verdict(frames, context)
 
 
@@ -33,7 +34,7 @@ def _why_steps_mislead(frames: Frames, context: Context) -> str | None:
         return "The steps of several writers cannot be told apart."
     if frames.steps["mode"].has_nulls():
         return "The log has graph lines only, so a replay cannot be told from a filtered log."
-    if "graph" in context.events or frames.steps["start_ns"].count():
+    if "graph" in context.events or frames.steps["pid"].count():
         return None
     lacks_mmvq = "mmvq" not in context.events and "mmvq" in frames.decisions["path"]
     lacks_dispatch = "dispatch" not in context.events

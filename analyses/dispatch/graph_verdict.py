@@ -92,13 +92,17 @@ def _ineligible(counted: Blocker, vetoed: pl.DataFrame, context: Context) -> Blo
     nodes = vetoed.filter(~pl.col("eligible"))
     nodes = nodes.filter("steady") if nodes["steady"].any() else nodes
     floats = pl.col("type").is_in(list(FLOAT_TYPES)).fill_null(False)
-    own_cause = pl.col("veto").is_not_null() | pl.col("forced").fill_null(False)
+    hosted = pl.col("veto").is_not_null()
+    forced = ~hosted & pl.col("forced").fill_null(False)
+    by_rule = ~hosted & ~forced
+    fits_mmvq = (pl.col("width") <= pl.col("mmvq_max")).fill_null(False)
     causes = (
-        (pl.col("veto").is_not_null(), "the expert cache's host path", "Let grouped decode engage."),
-        (own_cause & pl.col("veto").is_null(), "a forced path", "Run without forcing it."),
-        (~own_cause & floats, "{type} experts{layers}", "Quantize the float experts."),
+        (hosted, "the expert cache's host path", "A prompt always takes that path; decode does until it is grouped."),
+        (forced, "a forced path", "Run without forcing it."),
+        (by_rule & floats, "{type} experts{layers}", "Quantize the float experts."),
+        (by_rule & ~floats & fits_mmvq, "{type} nodes{layers}", "The line gives no cause: MMVQ accepts them."),
         (
-            ~own_cause & ~floats,
+            by_rule & ~floats & ~fits_mmvq,
             "{type} at {widths}{layers}",
             "Keep batches within the MMVQ ceiling, or use a newer build or a type that MMQ takes.",
         ),

@@ -10,6 +10,7 @@ from moetrace.analyses.verdicts import Basis
 from moetrace.rules import grouped
 from moetrace.rules.devices import Device
 from moetrace.rules.ggml_types import is_quantized
+from moetrace.rules.ladder import PATHS
 from moetrace.rules.node import Setup
 from moetrace.rules.producers import LUCEBOX_RENAMED
 
@@ -69,6 +70,8 @@ def _gates(case: dict[str, Any], run: _Run, context: Context) -> Gates:
     gates: Gates = dict.fromkeys(grouped.unprinted_blockers(quantized, width, ceiling), "derived")
     if case["mmvq_max"] is None and "above_mmvq_ceiling" in gates and not context.events:
         gates["above_mmvq_ceiling"] = "derived" if width > 8 or context.device is None else "suspected"
+    if left_mmvq and quantized and width <= (case["mmvq_max"] or 0):  # the ladder never does that
+        gates["forced"] = "derived" if case["path"] in PATHS else "suspected"
     if width <= grouped.MAX_WIDTH and width * (case["top_k"] or 0) > grouped.MAX_PAIRS:
         gates["pairs_gt_256"] = "derived"
     gates |= _switch_gates(case, run, context) | logged

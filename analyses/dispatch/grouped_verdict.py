@@ -63,11 +63,11 @@ def _state(frames: Frames, context: Context, gates: pl.DataFrame) -> tuple[State
 def _tally(in_reach: pl.DataFrame, frames: Frames) -> str:
     tally = f"{wording.count(in_reach.filter(_GROUPED)):,} of {wording.count(in_reach):,} executions at widths 2-16"
     others = in_reach.filter(~_GROUPED)
-    if not (others_ns := others["gpu_ns"].sum()):
+    if not (others_ns := int(others["gpu_ns"].sum())):
         return tally
-    total_ns = frames.kernels["duration_ns"].sum() + frames.hidden_graphs["duration_ns"].sum()
+    total_ns = sum(int(work["duration_ns"].sum()) for work in (frames.kernels, frames.hidden_graphs))
     timed = int(others["timed_executions"].sum())
     if timed < wording.count(others) and not frames.hidden_graphs.is_empty():
-        return f"{tally}; the {timed:,} others that were timed took {wording.duration(int(others_ns))}"
-    share = f"{float(others_ns) / float(total_ns):.0%} of GPU time"
-    return f"{tally}; the others took {wording.duration(int(others_ns))}, {share}, which bounds any gain"
+        return f"{tally}; the {timed:,} others that were timed took {wording.duration(others_ns)}"
+    share = f"{others_ns / total_ns:.0%} of GPU time"
+    return f"{tally}; the others took {wording.duration(others_ns)}, {share}, which bounds any gain"

@@ -30,7 +30,8 @@ def values(rows: pl.DataFrame, column: str, noun: str | None = None) -> str:
 
 
 def in_layers(rows: pl.DataFrame) -> str:
-    return f" ({layers})" if (layers := values(rows, "layer", "layer")) else ""
+    layers = rows["layer"].drop_nulls().n_unique()
+    return f" ({layers} layers)" if layers > 3 else f" ({values(rows, 'layer', 'layer')})" if layers else ""
 
 
 def duration(nanoseconds: float) -> str:

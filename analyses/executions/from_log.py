@@ -52,7 +52,7 @@ class Logged:
         source, first = pl.col("source_row"), pl.col("first_row")
         launch_line = mark("line", source + pl.col("launch_offset"))
         return (
-            steps.drop("width", "line")
+            steps.drop("width", "line", "rows")
             .join(self.templates, on="template", maintain_order="left_right")
             .with_columns(
                 mmvq_line=mark("line", source + pl.col("mmvq_offset")),
@@ -84,7 +84,7 @@ def read(logs: Sequence[Log], facts: pl.DataFrame, messages: pl.DataFrame) -> Lo
 
 def _merged(logs: Sequence[Log], facts: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series]:
     """The lines of all logs, each with its run. A banner starts a run."""
-    all_marks, all_kinds, files = [], [], list[str]()
+    all_marks, all_kinds, files = list[pl.DataFrame](), list[pl.DataFrame](), list[str]()
     for log in logs:
         marks = log.marks
         known = log.kinds["event"].is_in(["graph", "dispatch", "mmvq"])

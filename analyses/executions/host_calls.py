@@ -3,7 +3,7 @@
 import polars as pl
 
 _KINDS = {
-    "wait": r"^cu(da)?(Stream|Device|Ctx|Event)Synchronize",
+    "wait": r"^cu(da)?(Stream|Event)Synchronize",  # cuBLAS waits for the whole device in mid-step, on first use
     "begin_capture": r"^cu(da)?StreamBeginCapture",
     "end_capture": r"^cu(da)?StreamEndCapture",
     "graph_launch": r"^cu(da)?GraphLaunch",

@@ -163,6 +163,8 @@ def _joined_steps(log_steps: pl.DataFrame, trace_steps: pl.DataFrame, runs: dict
 
 def _renumbered(rows: pl.DataFrame, steps: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Numbers steps and shapes in the order of `steps`, and gives each execution what its step knows."""
+    launched_graph = pl.col("mode").fill_null(pl.when(pl.col("pid").is_not_null()).then(pl.lit("replay")))
+    rows, steps = rows.with_columns(launched_graph), steps.with_columns(launched_graph) if "pid" in steps else steps
     sizes = rows.group_by("step").agg(pl.max("width"), executions=pl.len())
     steps = steps.drop("width", "executions", strict=False).with_columns(
         pl.col("step").cast(pl.Int64), number=pl.int_range(pl.len())

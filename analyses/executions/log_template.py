@@ -56,7 +56,7 @@ def read_block(events: Sequence[Fields], *, prints_mmvq: bool, ends_log: bool) -
         template.executions.append(_execution(launch, own))
         nodes = nodes[len(skipped) + len(own) :]
         lacks_mmvq = prints_mmvq and launch.first["path"] == "mmvq" and not launch.mmvq
-        template.irregular |= lacks_mmvq or (scan_is_whole and not own)
+        template.irregular |= bool(lacks_mmvq or (scan_is_whole and not own))
     _add_silent(template, nodes)
     while ends_log and template.executions and template.executions[-1]["path"] is None:
         template.executions.pop()
@@ -103,6 +103,7 @@ def _add_silent(template: Template, nodes: Sequence[Fields]) -> None:
     """Nodes that ran without a line: fused float ones and paired MMQ. Of any other the path is unknown."""
     while nodes:
         node, is_pair = nodes[0], _is_gate_and_up(nodes[:2])
+        path: str | None
         if not is_quantized(node["type"]) and node["width"] == 1:
             path = "mmvf"
         else:

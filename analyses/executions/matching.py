@@ -104,7 +104,9 @@ def _attempts(
 def _spelled(logged: pl.DataFrame, traced: pl.DataFrame, *, mark_steps: bool) -> tuple[str, str]:
     """Marking the end of each step fixes the layer where a trace starts in mid-step."""
     ends_step = pl.col("step").ne_missing(pl.col("step").shift(-1)) if mark_steps else pl.lit(False)
-    symbol = pl.struct("kind", pl.col("mode").eq_missing("replay"), ends_step.alias("ends_step")).hash()
+    # A log can miss that a step was a capture, and a trace without API calls that it was a replay.
+    mode = pl.col("mode").ne_missing("eager") if traced["mode"].has_nulls() else pl.col("mode").eq_missing("replay")
+    symbol = pl.struct("kind", mode, ends_step.alias("ends_step")).hash()
     sides = [side.select(symbol).to_series() for side in (logged, traced)]
     symbols = pl.concat(sides).unique()
     characters = pl.Series([chr(_FIRST_CHARACTER + index % 0x100000) for index in range(len(symbols))], dtype=pl.String)

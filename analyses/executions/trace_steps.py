@@ -31,7 +31,9 @@ def numbered(executions: pl.DataFrame, calls: HostCalls) -> pl.DataFrame:
 
 
 def graph_mode(keys: pl.Series, calls: HostCalls) -> pl.Series:
-    """A launch is its graph's first when a capture has ended since the launch before."""
+    """A launch is its graph's first when a capture has ended since the launch before. Null without API calls."""
+    if not calls.known:
+        return pl.repeat(None, len(keys), dtype=pl.String, eager=True)
     captures = calls.nearest("end_capture", keys) > calls.nearest("graph_launch", keys)
     return pl.Series(["replay", "capture"]).gather(captures.cast(pl.UInt32))
 
@@ -44,7 +46,7 @@ def steps(executions: pl.DataFrame, kernels: pl.DataFrame, calls: HostCalls) -> 
         .group_by("step", maintain_order=True)
         .agg(pl.first("pid", "device", "mode", "key"), pl.sum("shape"), pl.max("width"), last_key=pl.last("key"))
     )
-    eager = pl.col("mode") == "eager"
+    eager = pl.col("mode").eq_missing("eager")
     opened = pl.max_horizontal(calls.nearest("wait", rows["key"]), pl.col("last_key").shift() + 1)
     rows = rows.with_columns(
         from_key=pl.when(eager).then(opened).otherwise("key"),

@@ -1,8 +1,10 @@
 """The tables of an export, from SQLite or from a Parquet folder. What an export lacks reads as empty or null."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -44,7 +46,7 @@ def _column(rows: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def decoded(texts: pl.Series) -> pl.Series:
-    return pl.Series(texts.name, [text and text.decode(errors="replace") or None for text in texts], pl.String)
+    return pl.Series(texts.name, [None if text is None else text.decode(errors="replace") for text in texts], pl.String)
 
 
 class SqliteTables(Tables):
@@ -99,18 +101,31 @@ class ParquetTables(Tables):
         return any((folder / f"{table}.parquet").is_file() for table in _SIGN_TABLES)
 
     def _columns(self) -> dict[str, set[str]]:
-        return {file.stem: set(self._schema(file)) for file in self.path.glob("*.parquet")}
+        import pyarrow.parquet as parquet  # polars refuses a whole file for one byte that is not UTF-8
 
-    def _schema(self, file: Path) -> pl.Schema:
-        try:
-            return pl.scan_parquet(file, glob=False).collect_schema()
-        except pl.exceptions.PolarsError as error:
-            raise InputError(file, "the Parquet file is cut short or damaged") from error
+        columns = {}
+        for file in self.path.glob("*.parquet"):
+            with _opened_parquet(file) as stream:
+                columns[file.stem] = set(parquet.read_schema(stream).names)
+        return columns
 
     def _read(self, table: str, numbers: list[str], texts: list[str]) -> pl.DataFrame:
-        file = self.path / f"{table}.parquet"
-        schema = dict(self._schema(file)) | dict.fromkeys(texts, pl.Binary())
+        import pyarrow.parquet as parquet
+
+        with _opened_parquet(self.path / f"{table}.parquet") as stream:
+            rows = parquet.ParquetFile(stream).read([*numbers, *texts])
+            columns = {
+                name: rows[name].cast("large_binary") if name in texts else rows[name] for name in rows.column_names
+            }
+        return pl.DataFrame([pl.Series(name, column) for name, column in columns.items()])
+
+
+@contextmanager
+def _opened_parquet(file: Path) -> Iterator[BinaryIO]:
+    from pyarrow import ArrowException
+
+    with file.open("rb") as stream:
         try:
-            return pl.scan_parquet(file, glob=False, schema=schema).select(*numbers, *texts).collect()
-        except pl.exceptions.PolarsError as error:
+            yield stream
+        except (ArrowException, OSError) as error:
             raise InputError(file, "the Parquet file is cut short or damaged") from error

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from moetrace.prediction import Prediction, whatif
     from moetrace.rules.errors import InputError, MoetraceError
     from moetrace.slots_api import simulate_slots
+    from moetrace.surveying import Survey, survey
 
 __all__ = [
     "Blocker",
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "MoetraceError",
     "Prediction",
+    "Survey",
     "Verdict",
     "compare",
     "explain",
@@ -30,6 +32,7 @@ __all__ = [
     "export_perfetto",
     "load",
     "simulate_slots",
+    "survey",
     "whatif",
 ]
 
@@ -45,6 +48,7 @@ _MODULES = {
     "prediction": ("Prediction", "whatif"),
     "rules.errors": ("InputError", "MoetraceError"),
     "slots_api": ("simulate_slots",),
+    "surveying": ("Survey", "survey"),
 }
 
 

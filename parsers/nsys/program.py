@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from moetrace.rules.errors import InputError, MoetraceError
@@ -12,6 +14,7 @@ from moetrace.rules.errors import InputError, MoetraceError
 _INSTALL_ROOTS = ("/opt/nvidia", "/opt/nvidia/nsight-compute", "/usr/local", "/usr/local/cuda", "/usr/lib")
 _INSIDE_NSIGHT_COMPUTE = "host/target-linux-*/nsys"
 _KEPT_EXPORTS = 8
+_IN_USE_S = 3600
 
 
 def find_nsys(explicit: Path | None = None) -> Path | None:
@@ -45,12 +48,22 @@ def exported(report: Path, nsys: Path | None = None, name: object = None, stands
     identity = os.fsencode(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {original.resolve()}")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moetrace"
     target = cache / f"{hashlib.sha256(identity).hexdigest()[:32]}.sqlite"
-    if not target.exists():
+    if target.exists():
+        target.touch()
+    else:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # an export holds the recorded environment
         _export(report, target, nsys, name or report)
-        for stale in sorted(cache.glob("*.sqlite"), key=lambda path: path.stat().st_mtime)[:-_KEPT_EXPORTS]:
-            stale.unlink(missing_ok=True)
+        _evict(cache)
     return target
+
+
+def _evict(cache: Path) -> None:
+    """Spares the latest exports, and any that another process may still be reading."""
+    with suppress(FileNotFoundError):
+        by_use = sorted((path.stat().st_mtime, path) for path in cache.glob("*.sqlite"))
+        for used, path in by_use[:-_KEPT_EXPORTS]:
+            if time.time() - used > _IN_USE_S:
+                path.unlink(missing_ok=True)
 
 
 def _export(report: Path, target: Path, nsys: Path | None, name: object) -> None:

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+SOURCE_FOLDERS := $(shell find app rules parsers analyses instrumented notebooks -type d -not -name __pycache__)
+
+.PHONY: demo test lint pins
+
+demo: $(VENV)/.project
+	$(BIN)/moetrace explain app/examples/mixed-types-flag-true
+
+test: $(VENV)/.development
+	$(BIN)/python -m pytest -n auto --maxprocesses 4
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p moetrace
+
+# Needs uv. The pins hold no download address.
+pins:
+	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet -o requirements-dev.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# A strict editable install links each file, so that mypy and editors follow the folders' mapping to `moetrace.*`.
+# It is made again when a folder gains or loses a file.
+$(VENV)/.project: pyproject.toml requirements-dev.txt $(SOURCE_FOLDERS) | $(BIN)/python
+	$(PIP) install --constraint requirements-dev.txt --config-settings editable_mode=strict --editable .
+	@touch $@
+
+$(VENV)/.development: requirements-dev.txt | $(VENV)/.project
+	$(PIP) install --requirement requirements-dev.txt
+	@touch $@

@@ -20,3 +20,8 @@ class Capture(Frames):
         return (
             f"<Capture of {files}: {self.decisions['executions'].sum():,} executions, {self.kernels.height:,} kernels>"
         )
+
+    def _repr_html_(self) -> str:
+        from moetrace.pages.fragments import capture_fragment
+
+        return capture_fragment(self)

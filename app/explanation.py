@@ -35,9 +35,24 @@ class Explanation:
     def __repr__(self) -> str:
         return terminal.render(self)
 
+    def _repr_html_(self) -> str:
+        from moetrace.pages.fragments import explanation_fragment
+
+        return explanation_fragment(self)
+
     def to_dict(self) -> dict[str, Any]:
         """What `explain --json` prints."""
         return {"schema": SCHEMA_VERSION, **_plain(asdict(self))}
+
+
+def _verdict_html(verdict: Verdict) -> str:
+    from moetrace.pages.fragments import verdict_fragment
+
+    return verdict_fragment(verdict)
+
+
+# Added here because the analyses, which define the class, know nothing of display.
+Verdict._repr_html_ = _verdict_html  # type: ignore[attr-defined]
 
 
 def explain(capture: Capture) -> Explanation:

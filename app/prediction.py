@@ -25,6 +25,11 @@ class Prediction:
     def __repr__(self) -> str:
         return terminal.render_prediction(self)
 
+    def _repr_html_(self) -> str:
+        from moetrace.pages.fragments import prediction_fragment
+
+        return prediction_fragment(self)
+
     def to_dict(self) -> dict[str, Any]:
         """What `whatif --json` prints."""
         explained = self.explanation.to_dict()

@@ -1,14 +1,17 @@
 import argparse
 import sys
+from pathlib import Path
 
 from moetrace import progress
 from moetrace.analyses.verdicts import FEATURES
 from moetrace.commands import common
+from moetrace.page_file import check_page_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_inputs(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page, with charts")
     parser.add_argument("--all", action="store_true", help="also show expected blockers, each gate and every finding")
     parser.add_argument(
         "--require",
@@ -21,12 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.html:
+        check_page_path(args.html)
     with progress.shown():
         from moetrace import terminal
         from moetrace.explanation import explain
 
         capture = common.load_inputs(args)
         explanation = explain(capture)
+        if args.html:
+            from moetrace.pages import explanation_page
+
+            args.html.write_text(explanation_page(capture, explanation), encoding="utf-8")
     if args.json:
         common.print_json(explanation.to_dict())
     else:

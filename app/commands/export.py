@@ -3,16 +3,25 @@ from pathlib import Path
 
 from moetrace import progress
 from moetrace.commands import common
+from moetrace.rules.errors import MoetraceError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_inputs(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the Parquet files")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder for the Parquet files")
+    parser.add_argument("--perfetto", type=Path, metavar="FILE", help="a new .json or .json.gz file for the timeline")
 
 
 def run(args: argparse.Namespace) -> int:
+    if not (args.out or args.perfetto):
+        raise MoetraceError("export needs --out DIR for the frames, --perfetto FILE for the timeline, or both")
     with progress.shown():
         from moetrace.exports import export
+        from moetrace.perfetto import export_perfetto
 
-        export(common.load_inputs(args), args.out)
+        capture = common.load_inputs(args)
+        if args.out:
+            export(capture, args.out)
+        if args.perfetto:
+            export_perfetto(capture, args.perfetto)
     return 0

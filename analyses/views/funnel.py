@@ -1,0 +1,111 @@
+"""How many executions pass each gate of the grouped kernel, as recorded and under other settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from moetrace.analyses.dispatch import verdicts
+from moetrace.analyses.dispatch.context import Context, read_context
+from moetrace.analyses.dispatch.grouped_gates import failed_gates
+from moetrace.analyses.dispatch.whatif import predict
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Verdict
+
+Changes = Mapping[str, str | None]
+
+RECORDED = "as recorded"
+ALL, UNTOLD, GROUPED = "all", "untold", "grouped"
+SCHEMA = pl.Schema(
+    dict.fromkeys(("scenario", "state", "code", "gate"), pl.String)
+    | dict.fromkeys(("passed", "stopped", "hidden"), pl.Int64)
+    | {"basis": pl.String}
+)
+
+# The ceiling comes late because the switch and the type decide how high it is.
+_GATES = {
+    UNTOLD: "The input shows the decision",
+    "single_token": "At least 2 tokens",
+    "too_wide": "At most 16 tokens",
+    "float_experts": "Quantized experts",
+    "pairs_gt_256": "At most 256 routes",
+    "flag_off": "Switched on",
+    "unsupported_type": "Type can be grouped",
+    "unsupported_arch": "GPU is supported",
+    "device_filtered": "Device is selected",
+    "dispatch_rejected": "Shape is accepted",
+    "above_mmvq_ceiling": "Within the MMVQ ceiling",
+    "forced": "No other kernel forced",
+}
+_ALWAYS_SHOWN = ("single_token", "too_wide", "float_experts", "flag_off", "unsupported_type")
+_WIDTH_GATES = ("single_token", "too_wide")
+_BASES = ("logged", "derived", "suspected")
+
+
+def gate_funnel(frames: Frames, what_if: Sequence[Changes] | None = None) -> pl.DataFrame:
+    """Empty where the verdict is `unknown` or `not_applicable`: a funnel would claim more than the input tells."""
+    context = read_context(frames)
+    outcomes = list(_outcomes(frames, context, usual_changes(context) if what_if is None else what_if))
+    failures = [_failures(decisions, context, predicted=name != RECORDED) for name, _, decisions in outcomes]
+    failed = {code for found in failures for code in found["code"].unique()}
+    codes = [code for code in _GATES if code in failed or code in _ALWAYS_SHOWN] + sorted(failed - _GATES.keys())
+    rows = [
+        (name, state, *row)
+        for (name, state, decisions), found in zip(outcomes, failures, strict=True)
+        for row in _walk(int(decisions["executions"].sum()), found, codes)
+    ]
+    return pl.DataFrame(rows, SCHEMA, orient="row")
+
+
+def usual_changes(context: Context) -> list[Changes]:
+    """The switch either way, and the removal of each filter that is set."""
+    prefix = context.producer.variable_prefix
+    on = {f"{prefix}MMID_GROUPED": "1"}
+    filters = [found[0] for name in ("MMID_GROUPED_TYPES", "MMID_GROUPED_DEVICE") if (found := context.setting(name))]
+    changes: list[Changes] = [on, {f"{prefix}MMID_GROUPED": "0"}, *({name: None} for name in filters)]
+    changes += [{f"{prefix}MMID_GROUPED_TYPES": "1"}, {f"{prefix}CUDA_MMVQ_MOE_KERNEL": "0"}]
+    return [*changes, {**on, **dict.fromkeys(filters)}] if filters else changes
+
+
+def _outcomes(frames: Frames, context: Context, what_if: Sequence[Changes]) -> Iterator[tuple[str, str, pl.DataFrame]]:
+    recorded = verdicts(frames, context)[0]
+    if not _tells(recorded):
+        return
+    yield RECORDED, recorded.state, frames.decisions
+    for name, changes in {_spelled(changes): changes for changes in what_if if changes}.items():
+        predicted = predict(frames, changes)
+        if _tells(predicted.verdicts[0]):
+            yield name, predicted.verdicts[0].state, predicted.frames.decisions
+
+
+def _tells(verdict: Verdict) -> bool:
+    return verdict.state not in ("unknown", "not_applicable")
+
+
+def _spelled(changes: Changes) -> str:
+    return ", ".join(f"unset {name}" if value is None else f"{name}={value}" for name, value in changes.items())
+
+
+def _failures(decisions: pl.DataFrame, context: Context, predicted: bool) -> pl.DataFrame:
+    """A decision that did not run grouped and fails no known gate is `untold`."""
+    failed = failed_gates(decisions, context).select("decision", "executions", "code", "basis")
+    others = decisions.with_row_index("decision").filter(pl.col("variant").ne_missing("grouped"))
+    untold = others.join(failed, on="decision", how="anti").select("decision", "executions", code=pl.lit(UNTOLD))
+    found = pl.concat([failed, untold], how="diagonal")
+    return found.with_columns(pl.col("basis").replace("logged", "derived")) if predicted else found
+
+
+def _walk(total: int, failures: pl.DataFrame, codes: Sequence[str]) -> Iterator[tuple[object, ...]]:
+    """An execution stops at the first gate it fails. A later gate counts it as hidden, if its width was in reach."""
+    position = pl.col("code").replace_strict(codes, range(len(codes)), return_dtype=pl.Int64)
+    failures = failures.with_columns(
+        first=position == position.min().over("decision"),
+        in_reach=~pl.col("code").is_in(_WIDTH_GATES).any().over("decision"),
+    ).filter(pl.col("first") | pl.col("in_reach"))
+    yield ALL, "All executions", total, 0, 0, None
+    for code in codes:
+        rows = failures.filter(code=code)
+        stopped = int(rows.filter("first")["executions"].sum())
+        total -= stopped
+        basis = next((basis for basis in _BASES if basis in rows["basis"]), None)
+        yield code, _GATES.get(code, f"Not {code}"), total, stopped, int(rows["executions"].sum()) - stopped, basis
+    yield GROUPED, "Ran grouped", total, 0, 0, None

@@ -1,0 +1,27 @@
+"""Altair charts, each a function from a frame to a chart. Given an empty frame, one says what to record."""
+
+from moetrace.charts.costs import gpu_time, occupancy, stream_k, width_times
+from moetrace.charts.expert_cache import cache_rates, hit_rates
+from moetrace.charts.funnel import gate_funnel
+from moetrace.charts.measured import kernel_times, speedups
+from moetrace.charts.offline import draw_offline
+from moetrace.charts.paths import path_map
+from moetrace.charts.steps import step_modes, timeline
+from moetrace.charts.style import PATH_COLOURS
+
+__all__ = [
+    "PATH_COLOURS",
+    "cache_rates",
+    "draw_offline",
+    "gate_funnel",
+    "gpu_time",
+    "hit_rates",
+    "kernel_times",
+    "occupancy",
+    "path_map",
+    "speedups",
+    "step_modes",
+    "stream_k",
+    "timeline",
+    "width_times",
+]

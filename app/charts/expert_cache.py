@@ -1,0 +1,75 @@
+"""Hit rates of an expert cache: simulated, and as logged."""
+
+import altair as alt
+import polars as pl
+
+from moetrace import needs
+from moetrace.analyses.cache.policies import POLICIES
+from moetrace.analyses.views import MOST_ROWS
+from moetrace.charts import style
+
+_MIB = 1 << 20
+_MOST_REQUESTS = 24
+_RATE = alt.Scale(domain=[0, 1])
+
+
+def hit_rates(simulated: pl.DataFrame) -> style.AnyChart:
+    """Draws `moetrace.simulate_slots(routing)`: hit rate against slots, for each policy."""
+    title = "How many slots does the cache need?"
+    if simulated.is_empty():
+        return style.absent(title, needs.ROUTING)
+
+    def mebibytes(column: str) -> pl.Expr:
+        return (pl.col(column) / _MIB).round(1).cast(pl.String).fill_null("unknown")
+
+    rows = style.data(
+        simulated.gather_every(simulated.height // MOST_ROWS + 1),
+        *("policy", "slots", "hit_rate", "misses_per_step", "overflows"),
+        GPU_MiB=mebibytes("gpu_bytes"),
+        uploaded_MiB_per_step=mebibytes("upload_bytes_per_step"),
+    )
+    colour = style.colour(rows, "policy", dict(zip(POLICIES, style.SERIES_COLOURS, strict=False)))
+    figures = (("slots", ","), ("hit_rate", ".1%"), ("misses_per_step", ",.1f"), ("overflows", ","))
+    base = alt.Chart(rows).encode(
+        alt.X("slots:Q", title="slots per layer", axis=alt.Axis(tickMinStep=1, tickCount=10)),
+        alt.Y("hit_rate:Q", title="hit rate", scale=_RATE, axis=alt.Axis(format="%", tickCount=5)),
+        colour,
+        tooltip=style.tooltips("policy", *figures, "GPU_MiB", "uploaded_MiB_per_step"),
+    )
+    shape = alt.Shape("policy:N", title=None, scale=alt.Scale(domain=colour["scale"]["domain"]))
+    layers = [base.mark_line(), base.mark_point(filled=True, size=60, opacity=1).encode(shape)]
+    notes = [
+        "Simulated on the routing trace. lru stands for the legacy path, lfu for the grouped one; optimal is the bound."
+    ]
+    return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH, height=280), title, notes)
+
+
+def cache_rates(cache: pl.DataFrame) -> style.AnyChart:
+    """Draws `capture.cache`: the hit rate that the log prints for decode, beside that of the experts it needed."""
+    title = "Is the printed hit rate the true one?"
+    decoded = cache.filter(phase="decode").drop_nulls("demand_hit_rate")
+    if decoded.is_empty():
+        return style.absent(title, needs.CACHE)
+    names = {"printed_hit_rate": "as printed", "demand_hit_rate": "on demand (true)"}
+    rates = decoded.tail(_MOST_REQUESTS).unpivot(list(names), index=["dump", "line"], value_name="hit_rate")
+    rows = style.data(
+        rates.drop_nulls("hit_rate"),
+        "hit_rate",
+        order=pl.col("dump"),
+        dump=pl.format("dump {}, line {}", "dump", "line"),
+        rate=pl.col("variable").replace(names),
+    )
+    base = alt.Chart(rows).encode(
+        alt.X("hit_rate:Q", title="hit rate of decode", scale=_RATE, axis=alt.Axis(format="%", tickCount=5)),
+        style.rows_axis("dump"),
+        alt.YOffset("rate:N"),
+        tooltip=style.tooltips("dump", "rate", ("hit_rate", ".1%")),
+    )
+    colour = style.colour(rows, "rate", dict(zip(names.values(), (style.PALE, style.SERIES_COLOURS[0]), strict=True)))
+    labels = base.mark_text(align="left", dx=4).encode(text=alt.Text("hit_rate:Q", format=".1%"))
+    chart = alt.LayerChart(
+        layer=[base.mark_bar().encode(colour), labels], width=style.WIDTH - 100, height=38 * rows["dump"].n_unique()
+    )
+    notes = ["The printed rate counts each tensor's prefetch for its siblings as hits. A dump follows each request."]
+    notes += [f"The last {_MOST_REQUESTS} of {decoded.height:,} dumps."] if decoded.height > _MOST_REQUESTS else []
+    return style.finished(chart, title, notes)

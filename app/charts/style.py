@@ -1,0 +1,125 @@
+"""What all charts share: colours, sizes, the handling of data, and the note in place of an empty chart."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import altair as alt
+import polars as pl
+
+from moetrace.analyses.costs.wording import duration
+from moetrace.shown_text import with_printable_text
+
+AnyChart: TypeAlias = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.FacetChart
+Finished = TypeVar("Finished", bound=AnyChart)
+
+WIDTH = 640
+INK, MUTED, PALE, ALARM = "#222222", "#666666", "#C8C8C8", "#882255"
+OTHER = "not an expert matmul"
+# Okabe and Ito's palette, made for colour-blind readers. The grouped kernel is told apart from the rest of MMVQ.
+PATH_COLOURS = {
+    "mmvq grouped": "#009E73",
+    "mmvq": "#56B4E9",
+    "mmq": "#E69F00",
+    "mmvf": "#F0E442",
+    "mmf": "#CC79A7",
+    "sync_fallback": "#D55E00",
+    "unknown": "#8C8C8C",
+    OTHER: PALE,
+}
+# For what is not a path: the dark half of Paul Tol's palettes, so that nothing is taken for one.
+SERIES_COLOURS = ("#332288", "#997700", ALARM, "#225555", "#6699CC", INK)
+
+PATH = (
+    pl.when(pl.col("variant") == "grouped")
+    .then(pl.lit("mmvq grouped"))
+    .when(pl.col("path").is_in(list(PATH_COLOURS)))
+    .then("path")
+    .otherwise(pl.lit("unknown"))
+)
+
+LOG_SCALE = alt.Scale(type="log", nice=False, padding=16)
+LOG_AXIS = alt.Axis(format=",~r", labelOverlap="greedy")
+
+_ABSENT = "absent"
+_LONGEST_TEXT = 120
+# The menu's other entries would send the data to a web site.
+_EMBEDDING = {"renderer": "svg", "actions": {"export": True, "source": False, "compiled": False, "editor": False}}
+
+
+def data(frame: pl.DataFrame, *columns: str, **computed: pl.Expr) -> pl.DataFrame:
+    """Only what is drawn goes into a chart, with rounded numbers and harmless text."""
+    chosen = frame.select(*columns, **computed).with_columns(pl.col(pl.Float64).fill_nan(None).round_sig_figs(7))
+    return with_printable_text(chosen, _LONGEST_TEXT)
+
+
+def spelled(nanoseconds: str) -> pl.Expr:
+    """A column of times as text with units. For frames that are already reduced to a chart's size."""
+    return pl.col(nanoseconds).map_elements(duration, pl.String).fill_null("not timed")
+
+
+def time_unit(nanoseconds: pl.Series) -> tuple[float, str]:
+    largest = float(nanoseconds.cast(pl.Float64).abs().fill_null(0).sort()[-1])
+    return next(((size, unit) for size, unit in ((1e9, "s"), (1e6, "ms")) if largest >= 2 * size), (1e3, "us"))
+
+
+def colour(rows: pl.DataFrame, column: str, palette: Mapping[str, str], title: str | None = None) -> alt.Color:
+    """A value always has the same colour. The legend lists those that occur."""
+    present = set(rows[column])
+    used = {value: shade for value, shade in palette.items() if value in present}
+    return alt.Color(f"{column}:N", title=title, scale=alt.Scale(domain=list(used), range=list(used.values())))
+
+
+def series_colour(rows: pl.DataFrame, column: str, title: str | None = None) -> alt.Color:
+    return colour(rows, column, dict(zip(in_order(rows, column), SERIES_COLOURS, strict=False)), title)
+
+
+def in_order(rows: pl.DataFrame, column: str) -> list[str]:
+    return rows[column].unique(maintain_order=True).to_list()
+
+
+def rows_axis(column: str, title: str | None = None, **options: Any) -> alt.Y:
+    """Labels from top to bottom, by the frame's `order`."""
+    axis = alt.Axis(ticks=False, domain=False, labelLimit=300, labelPadding=6, **options)
+    return alt.Y(f"{column}:N", title=title, sort=alt.EncodingSortField("order", op="min"), axis=axis)
+
+
+def tooltips(*fields: str | tuple[str, str]) -> list[alt.Tooltip]:
+    """A field is a text column's name, or a number column's with its format. Underscores become spaces."""
+    formats = [(field, None) if isinstance(field, str) else field for field in fields]
+    return [
+        alt.Tooltip(f"{name}:Q", title=name.replace("_", " "), format=spec)
+        if spec
+        else alt.Tooltip(f"{name}:N", title=name.replace("_", " "))
+        for name, spec in formats
+    ]
+
+
+def finished(chart: Finished, title: str, notes: Sequence[str] = ()) -> Finished:
+    subtitle = [line for note in notes for line in textwrap.wrap(note, 125)]
+    config = {
+        "background": "white",
+        "font": "system-ui, sans-serif",
+        "view": {"stroke": None},
+        "title": {"anchor": "start", "fontSize": 14, "subtitleColor": MUTED, "subtitlePadding": 5, "offset": 10},
+        "axis": {"labelFontSize": 11, "titleFontWeight": "normal", "gridColor": "#EBEBEB"},
+        "legend": {"orient": "top", "labelFontSize": 11, "titleFontWeight": "normal", "labelLimit": 320, "offset": 8},
+    }
+    heading = alt.Title(title, subtitle=subtitle or alt.Undefined)
+    done: Finished = chart.properties(title=heading, config=config, usermeta={"embedOptions": _EMBEDDING})  # type: ignore[assignment]
+    return done
+
+
+def absent(title: str, needs: str) -> alt.Chart:
+    blank = alt.Chart(pl.DataFrame({"needs": [needs]}), name=_ABSENT, width=WIDTH, height=1).mark_text()
+    return finished(blank, title, [needs.replace("`", "'")])
+
+
+def width_axis(widths: pl.Series, column: str = "width", title: str = "width (tokens, log scale)") -> alt.X:
+    """Ticks at the values that were measured."""
+    ticks = alt.Axis(values=widths.unique().sort().to_list(), format=",d", labelOverlap="greedy")
+    return alt.X(f"{column}:Q", title=title, scale=alt.Scale(type="log", base=2, nice=False, padding=16), axis=ticks)
+
+
+def is_absent(chart: AnyChart) -> bool:
+    return chart.name == _ABSENT

@@ -1,0 +1,86 @@
+"""`moetrace lab`: the notebooks, on the user's capture."""
+
+import argparse
+import os
+import sys
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from moetrace import progress
+from moetrace.commands import common
+from moetrace.rules.environment import affects_dispatch
+from moetrace.rules.errors import MoetraceError
+from moetrace.safe_text import printable
+
+if TYPE_CHECKING:
+    from moetrace.capture import Capture
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "With no INPUT, the notebooks open on shipped captures."
+    add = parser.add_argument
+    add("inputs", nargs="*", metavar="INPUT", help="the capture, as for explain")
+    add("--env", type=common.assignment, action="append", default=[], metavar="NAME=VALUE", help="as for explain")
+    add("--nsys", metavar="PATH", help="as for explain")
+    add("--base", action="append", default=[], metavar="INPUT", help="a run to compare with; repeat for its files")
+    add("--routing", type=Path, metavar="FILE", help="a routing trace, as `slots` reads it")
+    add("--folder", type=Path, default=Path("moetrace-lab"), metavar="DIR", help="for the notebooks (%(default)s)")
+    add("--copy-only", action="store_true", help="prepare the folder, and do not start JupyterLab")
+    add("--jupyter", nargs=argparse.REMAINDER, default=[], help="all that follows is JupyterLab's, such as --port=8890")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.copy_only and find_spec("jupyterlab") is None:
+        raise MoetraceError("JupyterLab is missing: install moetrace with its `lab` extra, or pip install jupyterlab")
+    if not args.inputs and (args.base or args.env):
+        raise MoetraceError("--base and --env need an INPUT")
+    if args.folder.exists() and not args.folder.is_dir():
+        raise MoetraceError(f"{args.folder} is not a folder; name another with --folder")
+    with progress.shown():
+        from moetrace import workspace
+        from moetrace.loading import load
+        from moetrace.parsers.routing import read_routing
+
+        # All is read now, so that a bad input is reported here and not in a notebook.
+        capture = common.load_inputs(args) if args.inputs else None
+        base = load(*args.base, nsys=args.nsys) if args.base else None
+        if args.routing:
+            read_routing(args.routing)
+        args.folder.mkdir(parents=True, exist_ok=True)
+        inputs = workspace.Inputs(
+            _lasting(args.inputs, capture, args.folder),
+            {name: value for name, value in args.env if affects_dispatch(name)},
+            args.nsys and (str(Path(args.nsys).absolute()) if Path(args.nsys).exists() else args.nsys),
+            _lasting(args.base, base, args.folder),
+            args.routing and str(args.routing.absolute()),
+        )
+        edited = workspace.copy_notebooks(args.folder)
+        workspace.write_inputs(args.folder, inputs)
+    print(printable(f"The notebooks are in {args.folder}. In each, choose Run > Run All Cells."), file=sys.stderr)
+    if edited:
+        kept = f"Kept as you saved them: {', '.join(edited)}. Run them again for this capture."
+        print(kept, file=sys.stderr)
+    if not args.copy_only:
+        _become_jupyterlab(args.folder, workspace.shipped_notebooks()[0], args.jupyter)
+    return 0
+
+
+def _become_jupyterlab(folder: Path, notebook: str, options: list[str]) -> None:
+    """Nothing here touches Jupyter's token or address: those stay its defaults, or the user's configuration."""
+    ours = [f"--ServerApp.root_dir={folder.absolute()}", f"--LabApp.default_url=/lab/tree/{notebook}"]
+    sys.stderr.flush()
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *ours, *options])
+
+
+def _lasting(named: list[str], capture: "Capture | None", folder: Path) -> list[str]:
+    """A pipe can be read only once, so its capture is exported into the folder."""
+    from moetrace.exports import export
+
+    piped = any(name in ("-", "/dev/stdin") or not (Path(name).is_dir() or Path(name).is_file()) for name in named)
+    if capture is None or not piped:
+        return [str(Path(name).absolute()) for name in named]
+    target = next(path for number in count(1) if not (path := folder.absolute() / f"piped-{number}").exists())
+    export(capture, target)
+    return [str(target)]

@@ -1,0 +1,17 @@
+"""What the notebooks call: the inputs that `moetrace lab` was given, and short answers to show in a cell."""
+
+from moetrace.lab.answers import about, evidence, frames, table
+from moetrace.lab.own_kernels import kernel_results, reproduction
+from moetrace.lab.session import compare, load, simulate_slots
+
+__all__ = [
+    "about",
+    "compare",
+    "evidence",
+    "frames",
+    "kernel_results",
+    "load",
+    "reproduction",
+    "simulate_slots",
+    "table",
+]

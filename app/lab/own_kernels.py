@@ -1,0 +1,139 @@
+"""A capture's work on the instrumented kernels: the commands, and measurements from this GPU or shipped ones."""
+
+import hashlib
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from moetrace import needs
+from moetrace.analyses.comparison import rows as compared_rows
+from moetrace.analyses.views.workload import Workload, workload
+from moetrace.capture import Capture
+from moetrace.comparison import compare
+from moetrace.instrumented import gpu
+from moetrace.instrumented.matmul.checks import TYPES
+from moetrace.instrumented.stack.presets import PRESETS
+from moetrace.lab.answers import Shown, note
+from moetrace.loading import load
+from moetrace.pages.rendering import fragment
+from moetrace.parsers.tables import SCHEMAS
+from moetrace.rules.errors import MoetraceError
+from moetrace.rules.ggml_types import is_quantized
+from moetrace.rules.ladder import PATHS, VARIANTS
+from moetrace.safe_text import printable
+from moetrace.workspace import EXAMPLES
+
+RESULTS = EXAMPLES / "results"
+
+_PRESET = "qwen3-30b-a3b"
+_WIDTHS = (1, 2, 4, 8, 16)
+_MOST_TYPES = 3
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class KernelResults:
+    """`times` are rows of `benchmarks`. `kernels` and `switches` are rows of a comparison with the default choice."""
+
+    origin: str
+    times: pl.DataFrame
+    kernels: pl.DataFrame
+    switches: pl.DataFrame
+
+    def __repr__(self) -> str:
+        return printable(self.origin)
+
+    def _repr_html_(self) -> str:
+        return fragment("note", self.origin)
+
+
+def reproduction(capture: Capture) -> Shown:
+    """The commands that run and time the capture's types, sizes, widths and settings on our kernels."""
+    work = workload(capture, TYPES)
+    if work is None:
+        return note(needs.EXECUTIONS)
+    settings = [f"{name}={value}" for name, value in work.environment.items()]
+    record = ["env"] * bool(settings) + [*settings, "moetrace", "record", "--out", "reproduced", "--", "moetrace"]
+    steps = [
+        ("Run and record the same work, for moetrace explain or moetrace lab:", shlex.join(record + _run(work))),
+        ("Time each kernel that could take it:", shlex.join(["moetrace", *_bench(work), "--out", "kernels.jsonl"])),
+    ]
+    notes = [f"Our kernels lack {name}, so {other} stands in." for name, other in work.stand_ins.items()]
+    if unknown := [size for size in ("n_experts", "top_k", "n_embd", "n_ff") if size not in work.sizes]:
+        notes.append(f"The capture does not show {', '.join(unknown)}: those of {_PRESET} are taken.")
+    if not work.is_fork:
+        notes.append("This capture is upstream's. Our kernels choose their paths as the fork does.")
+    text = "\n".join(map(printable, [*(line for step in steps for line in step), *notes]))
+    return Shown(text, fragment("commands", steps, notes))
+
+
+def kernel_results(capture: Capture, *, measure: bool = True) -> KernelResults:
+    """Times the capture's shape on this GPU, once, into a file in the current folder.
+
+    Without a GPU, or with `measure=False`, it gives the shipped results for the capture's types.
+    """
+    work = workload(capture, TYPES)
+    types = work.types if work else []
+    shipped = sorted(RESULTS.glob("*.jsonl.xz"))
+    ablations = [path for path in shipped if "ablat" in path.name]
+    files = [path for path in shipped if path not in ablations]
+    cause = "as asked" if not measure else gpu.unavailable() and "since no GPU can be used here"
+    if work and not cause:
+        files = [_measured(_bench(work))]
+        origin = (
+            f"Measured on this GPU into {files[0].name}; delete that file to measure again. The ablation is shipped."
+        )
+    elif shipped:
+        origin = f"These are shipped results, {cause or 'since the capture shows no expert matmul'}. "
+        origin += "They are of our shapes and our GPU, so they show tendencies and not your times."
+    else:
+        origin = needs.BENCH
+    results = [load(path) for path in files]
+    times = pl.concat([SCHEMAS["benchmarks"].to_frame(), *(result.benchmarks for result in results)])
+    times = times.filter(pl.col("type").is_in(types) | ~pl.col("type").is_in(types).any())
+    kernels = _compared(results).filter(
+        pl.col("arm").is_in([*PATHS, *VARIANTS]), pl.col("name").is_in(times["test"].implode())
+    )
+    return KernelResults(origin, times, kernels, _compared([load(path) for path in ablations]))
+
+
+def _compared(results: list[Capture]) -> pl.DataFrame:
+    with_arms = (result for result in results if result.benchmarks["arm"].n_unique() > 1)
+    rows = pl.concat([compared_rows.SCHEMA.to_frame(), *(compare(result).rows for result in with_arms)])
+    return rows.unique(["arm", "name"], keep="first", maintain_order=True)
+
+
+def _joined(items: list[int] | list[str]) -> str:
+    return ",".join(map(str, items))
+
+
+def _run(work: Workload) -> list[str]:
+    sizes = [word for size, value in work.sizes.items() for word in ("--" + size.replace("_", "-"), str(value))]
+    layers = [up if up == down else f"{up}/{down}" for up, down in work.layers]
+    return ["run", "--layers", str(len(layers)), *sizes, "--types", _joined(layers), "--widths", _joined(work.widths)]
+
+
+def _bench(work: Workload) -> list[str]:
+    sizes = PRESETS[_PRESET] | work.sizes
+    shape = "x".join(str(sizes[size]) for size in ("n_embd", "n_ff", "n_experts", "top_k"))
+    types = list(dict.fromkeys(up for up, _ in work.layers))[:_MOST_TYPES]
+    arms = ["--arms", "moe,tokenwise,mmq"] if any(map(is_quantized, types)) else []
+    widths = sorted({*_WIDTHS, *work.widths})
+    return ["bench", "--shapes", shape, "--types", _joined(types), "--widths", _joined(widths), *arms]
+
+
+def _measured(arguments: list[str]) -> Path:
+    """In a process of its own, so that the notebook holds no GPU memory afterwards."""
+    path = Path(f"kernels-{hashlib.sha256(shlex.join(arguments).encode()).hexdigest()[:8]}.jsonl")
+    if not path.exists():
+        draft = path.with_suffix(".unfinished")
+        draft.unlink(missing_ok=True)
+        command = [sys.executable, "-m", "moetrace", *arguments, "--out", str(draft)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise MoetraceError(f"{done.stderr.strip()[-400:]}\nPass measure=False for the shipped results.")
+        draft.replace(path)
+    return path

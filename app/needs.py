@@ -1,0 +1,31 @@
+"""What to record, for each part of an investigation that a capture may lack."""
+
+_RECORD = "moetrace record --out DIR -- COMMAND"
+
+EXECUTIONS = f"This needs telemetry lines, or a trace with expert matmuls. Record both with `{_RECORD}`."
+TRACE = f"This needs a trace with kernels: a log has no times. Record one with `{_RECORD}`."
+FUNNEL = (
+    "This needs a build that has the grouped kernel, and an input that shows its decisions. "
+    f"Record the fork with `{_RECORD}`."
+)
+STEPS = f"This needs a trace, or the whole stderr of one process with telemetry on. Record both with `{_RECORD}`."
+SWEEP = (
+    "This needs times at two or more widths: a trace that ran each at least three times, "
+    "or the output of `llama-bench -p 1,2,4,8,9,16,17 -n 0 -o jsonl`."
+)
+MMQ = f"This needs a trace in which expert matmuls ran on MMQ. Record a long prompt with `{_RECORD}`."
+OCCUPANCY = f"This needs a trace from an NVIDIA GPU, or the launch statistics of `ncu --csv`. Record with `{_RECORD}`."
+CACHE = (
+    "This needs the counters of an expert cache's legacy path. Record them with "
+    "`llama-server --moe-expert-cache-size N --experimental-logs -lv 4 > server.log 2>&1` and one request."
+)
+ROUTING = (
+    "This needs a routing trace: a CSV file with the columns step, layer and expert, such as "
+    "`moetrace run --save-routing FILE` writes. Give it with `moetrace lab INPUT --routing FILE`."
+)
+BASE = (
+    f"This needs a second run to hold this one against. Record one without your change, with `{_RECORD}` "
+    "or `llama-bench -r 10 -o jsonl`, and give it with `moetrace lab INPUT --base DIR`."
+)
+SPEEDUPS = "This needs a time that both runs measured: two traces, or two outputs of `llama-bench -r 10 -o jsonl`."
+BENCH = "This needs the file of `moetrace bench --out FILE`, which runs on an NVIDIA GPU."

@@ -1,0 +1,89 @@
+"""What each of the API's objects shows of itself, in a cell or on a page."""
+
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from moetrace.analyses.costs.wording import counted
+from moetrace.analyses.verdicts import Verdict
+from moetrace.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE
+from moetrace.pages.rendering import fragment
+from moetrace.shown_text import ROUTE
+
+if TYPE_CHECKING:
+    from moetrace.capture import Capture
+    from moetrace.comparison import Comparison
+    from moetrace.explanation import Explanation
+    from moetrace.prediction import Prediction
+
+_SILENT = ("unknown", "not_applicable")
+_PARTS = {"moe": "experts", "other": "rest of the model", "unknown": "experts or rest", "idle": "GPU idle"}
+
+
+def capture_fragment(capture: "Capture") -> str:
+    return fragment("capture", overview(capture))
+
+
+def verdict_fragment(verdict: Verdict) -> str:
+    return fragment("verdict", [verdict])
+
+
+def explanation_fragment(explanation: "Explanation") -> str:
+    return fragment("explanation", explanation, answers(explanation))
+
+
+def prediction_fragment(prediction: "Prediction") -> str:
+    counts = [
+        frame.group_by(kernel=ROUTE).agg(pl.sum("count").alias(name))
+        for name, frame in (("observed", prediction.observed), ("predicted", prediction.executions))
+    ]
+    both = counts[0].join(counts[1], on="kernel", how="full", coalesce=True).fill_null(0).sort("kernel")
+    explanation = prediction.explanation
+    return fragment("prediction", explanation, answers(explanation), both if counts[1].height else both.clear())
+
+
+def comparison_fragment(comparison: "Comparison") -> str:
+    return fragment("comparison", comparison, comparison_tables(comparison))
+
+
+def answers(explanation: "Explanation") -> list[list[Verdict]]:
+    """Verdicts that say something come first, and neighbours with the same answer share it."""
+    ordered = sorted(explanation.verdicts, key=lambda verdict: verdict.state in _SILENT and not verdict.gates)
+    return [list(same) for _, same in groupby(ordered, lambda v: (v.state, v.summary, v.blockers, v.gates))]
+
+
+def overview(capture: "Capture") -> dict[str, list[str]]:
+    decisions = capture.decisions
+    sizes = {
+        "expert matmul": int(decisions["executions"].sum()),
+        "step": capture.steps.height,
+        "kernel": capture.kernels.height,
+        "cache dump": capture.cache_dumps.height,
+        "benchmark row": capture.benchmarks.height,
+    }
+    setting = pl.concat_str("name", pl.col("value").replace("", None), separator="=", ignore_nulls=True)
+    facts = {
+        "Files": capture.sources["file"].to_list(),
+        "Holds": [counted(size, noun) for noun, size in sizes.items() if size],
+        "GPU": capture.devices["name"].drop_nulls().unique(maintain_order=True).to_list(),
+        "Expert types": decisions["type"].drop_nulls().unique().sort().to_list(),
+        "Settings": capture.settings.select(setting).to_series().unique(maintain_order=True).to_list(),
+    }
+    return {label: items for label, items in facts.items() if items}
+
+
+def comparison_tables(comparison: "Comparison") -> dict[str, Any]:
+    arm = [pl.col("arm").alias("variant")] if len(comparison.arms) > 1 else []
+    rows = comparison.rows
+    registers = ["base_registers", "new_registers"] if (rows["base_registers"] != rows["new_registers"]).any() else []
+    test = pl.when("control").then(pl.format("{} (control)", "name")).otherwise("name").alias("test")
+    largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE)
+    where = pl.concat_str(pl.col("part").replace(_PARTS), "path", "stage", separator=" ", ignore_nulls=True)
+    return {
+        "rows": rows.select(*arm, test, "base_ns", "new_ns", "speedup", "low", "high", "verdict", *registers),
+        "changes": comparison.changes.select(*arm, "kind", "name", pl.col("base", "new").fill_null("not set")),
+        "attribution": largest.filter(pl.int_range(pl.len()).over("arm") < ATTRIBUTION_ROWS).select(
+            *arm, where.alias("where"), "kernel", "base_ns", "new_ns", "difference_ns", "share"
+        ),
+    }

@@ -1,0 +1,38 @@
+"""Frames that answer one question about a capture, for `moetrace.charts` or to read. docs/lab.md has their columns."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from moetrace.analyses.views import cells, funnel, steps, timeline
+from moetrace.capture import Capture
+
+__all__ = ["expert_kernels", "gate_funnel", "graph_vetoes", "step_shapes", "step_timeline"]
+
+
+def gate_funnel(capture: Capture, what_if: Sequence[Mapping[str, str | None]] | None = None) -> pl.DataFrame:
+    """How many executions pass each gate of the grouped kernel, as recorded and under each of `what_if`.
+
+    Each of `what_if` changes some variables, as in `moetrace.whatif`. By default the grouped kernel's own are tried.
+    """
+    return funnel.gate_funnel(capture, what_if)
+
+
+def expert_kernels(capture: Capture) -> pl.DataFrame:
+    """The launches and time of each kernel of the expert matmuls, by layer, type, width and path."""
+    return cells.expert_kernels(capture)
+
+
+def step_shapes(capture: Capture) -> pl.DataFrame:
+    """How often each shape of step ran in each mode. `repeats` counts those that followed a step of the same shape."""
+    return steps.step_shapes(capture)
+
+
+def graph_vetoes(capture: Capture) -> pl.DataFrame:
+    """The expert matmuls that keep their step out of a CUDA graph, steady ones first."""
+    return steps.graph_vetoes(capture)
+
+
+def step_timeline(capture: Capture, step: int | None = None) -> pl.DataFrame:
+    """The kernels, copies and host calls of one step: by default a typical steady one. Empty without a trace."""
+    return timeline.step_timeline(capture, step)

@@ -6,15 +6,13 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from moetrace import exports
-from moetrace.parsers import tables, text
-from moetrace.parsers.log.reader import has_log_signs
+from moetrace import exports, text_inputs
+from moetrace.parsers import text
 from moetrace.parsers.nsys.tables import SQLITE_MAGIC, ParquetTables
 from moetrace.recording import folder as recording
 from moetrace.rules.errors import InputError
@@ -23,7 +21,6 @@ Kind = Literal["text", "database", "report", "parquet", "export", "recording"]
 TRACE_KINDS: tuple[Kind, ...] = ("database", "parquet", "report")  # quickest to read first
 
 _REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
-_HEAD_BYTES = 1 << 20
 _SQLITE_PAGE = 4096
 _MAX_TRACE_BYTES = 32 << 30
 
@@ -42,7 +39,7 @@ class Input:
 def find(named: Sequence[str | os.PathLike[str]], scratch: Path) -> list[Input]:
     """Pipes are copied into `scratch`."""
     found: dict[Path, Input] = {}
-    for shown in map(os.fspath, named):
+    for shown in dict.fromkeys(os.fspath(name) for name in named):
         for item in _of_argument(shown, scratch):
             found.setdefault(item.path.resolve(), item)
     return _with_distinct_names(list(found.values()))
@@ -59,8 +56,10 @@ def plain_copy(item: Input, scratch: Path, progress: text.Progress | None = None
 def _of_argument(shown: str, scratch: Path) -> list[Input]:
     path = Path(shown)
     if shown == "-":
+        if sys.stdin is None:
+            raise InputError("stdin", "it is closed")
         return [_of_file(_spooled(_piped(sys.stdin.buffer, "stdin"), scratch), "stdin", "stdin")]
-    if not shown or not path.exists():
+    if not shown or "\0" in shown or not path.exists():
         raise InputError(shown or "''", "no such file or folder")
     if path.is_dir():
         return _of_folder(path)
@@ -71,9 +70,13 @@ def _of_argument(shown: str, scratch: Path) -> list[Input]:
 
 
 def _piped(stream: BinaryIO, shown: str) -> Iterator[bytes]:
-    total = 0
+    """An endless pipe must not fill the disk. A character takes at most four bytes."""
+    total = unbroken = 0
     while block := stream.read(text.BLOCK_BYTES):
         total += len(block)
+        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
+        if unbroken > 4 * text.MAX_LINE_CHARACTERS:
+            raise text.line_too_long(shown)
         if total > text.MAX_TEXT_BYTES:
             raise InputError(shown, f"holds more than {text.MAX_TEXT_BYTES >> 20:,} MiB, the limit for a pipe")
         yield block
@@ -86,16 +89,12 @@ def _spooled(blocks: Iterable[bytes], scratch: Path) -> Path:
     return path
 
 
-def _head(path: Path, shown: str) -> bytes:
-    with closing(text.read_blocks(path, size=_HEAD_BYTES, shown=shown)) as blocks:
-        return next(blocks, b"")
-
-
 def _of_file(path: Path, shown: str, name: str) -> Input:
-    head = _head(path, shown)
-    if not head.strip():
-        raise InputError(shown, "the file is empty")
-    return Input(path, shown, name, _kind(head))
+    head = text.read_start(path, text_inputs.HEAD_BYTES, shown)
+    kind = _kind(head)
+    if kind == "text" and (cause := text_inputs.refusal(head)):
+        raise InputError(shown, cause)
+    return Input(path, shown, name, kind)
 
 
 def _kind(head: bytes) -> Kind:
@@ -123,24 +122,18 @@ def _of_folder(folder: Path) -> list[Input]:
 
 
 def _of_member(path: Path) -> Input | None:
-    """Only a file's start is looked at, since a folder may hold a model too."""
     if path.is_dir():
         return Input(path, str(path), path.name, "parquet") if ParquetTables.is_export(path) else None
     if not path.is_file() or path.name.startswith("."):
         return None
-    head = _head(path, str(path))
+    head = text.read_start(path, text_inputs.HEAD_BYTES, str(path))
     item = Input(path, str(path), path.name, _kind(head), in_folder=True)
     if path.name == recording.MANIFEST and b'"moetrace_recording"' in head:
         recorded_settings(item)
         return replace(item, kind="recording")
     if item.kind == "database":
         return item if len(head) < _SQLITE_PAGE or b"StringIds" in head or b"CUPTI_" in head else None
-    start = "".join(text.decode(iter([head])))
-    return (
-        item
-        if item.kind == "report" or has_log_signs(start) or ("\0" not in start and tables.parse(start, path.name))
-        else None
-    )
+    return item if item.kind == "report" or text_inputs.is_of_a_capture(path, head) else None
 
 
 def recorded_settings(item: Input) -> dict[str, str]:

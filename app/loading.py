@@ -1,8 +1,7 @@
 """Reads the inputs of one capture into its frames."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -10,35 +9,23 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from moetrace import exports
+from moetrace import exports, text_inputs
 from moetrace.analyses.executions import assemble
 from moetrace.analyses.frames import SCHEMAS, FrameSource
 from moetrace.capture import Capture
 from moetrace.inputs import TRACE_KINDS, Input, find, plain_copy, recorded_settings
-from moetrace.parsers import tables, text
-from moetrace.parsers.log.reader import Log, other_frames, read_log
+from moetrace.parsers.log.reader import Log, other_frames
 from moetrace.parsers.nsys import launch, program, trace
 from moetrace.parsers.nsys.identifiers import Strings
 from moetrace.parsers.nsys.tables import ParquetTables, SqliteTables, Tables
 from moetrace.parsers.schemas import conform
 from moetrace.progress import report
+from moetrace.report_stderr import disagreement
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import InputError, MoetraceError
-
-_MOST_TABLE_CHARACTERS = 32 << 20  # a longer text is a log and nothing else
-_STDERR_LINES = r"ggml_cuda_init|CUDA [Gg]raph|print_(?:info|meta):|offloaded "
+from moetrace.text_inputs import Text
 
 Frames = dict[str, pl.DataFrame]
-
-
-@dataclass(frozen=True)
-class _Text:
-    log: Log
-    tables: Frames
-
-    @property
-    def is_stderr(self) -> bool:
-        return bool(self.log.marks.height) or self.log.others["text"].str.contains(_STDERR_LINES).any()
 
 
 def load(
@@ -74,7 +61,10 @@ def _read(found: Sequence[Input], stated: pl.DataFrame, scratch: Path, nsys: Pat
     texts = [read for item in found if item.kind == "text" and (read := _of_file(item))]
     recorded = next((recorded_settings(item) for item in found if item.kind == "recording"), None)
     if traces:
-        texts += _embedded(launch.streams(export, strings), traces[0].name, texts)
+        streams = launch.streams(export, strings)
+        if note := disagreement(streams, texts):
+            parts.append({"notes": _rows("notes", code=[note[0]], file=note[1])})
+        texts += text_inputs.read_streams(streams, traces[0].name, texts)
         in_report = launch.settings(export)
         recorded = recorded if in_report is None else (recorded or {}) | in_report
         report(f"Reading {traces[0].name}")
@@ -100,41 +90,11 @@ def _open_trace(item: Input, scratch: Path, nsys: Path | None) -> Tables:
     return SqliteTables(path, item.shown)
 
 
-def _of_file(item: Input) -> _Text | None:
-    blocks = text.read_blocks(item.path, progress=partial(report, f"Reading {item.name}"), shown=item.shown)
-    read = _parsed(text.whole_lines(text.decode(blocks), item.shown), item.name)
-    if read.log.recognised or read.tables:
-        return read
-    if item.in_folder:
-        return None
-    raise InputError(item.shown, "not a llama.cpp log, an Nsight Systems report or export, or a benchmark table")
-
-
-def _parsed(chunks: Iterator[str], name: str) -> _Text:
-    kept: list[str] = []
-
-    def keeping() -> Iterator[str]:
-        size = 0
-        for chunk in chunks:
-            size += len(chunk)
-            kept[:] = [*kept, chunk] if size <= _MOST_TABLE_CHARACTERS else []
-            yield chunk
-
-    log = read_log(keeping(), name)
-    return _Text(log, tables.parse("".join(kept), name) if kept else {})
-
-
-def _embedded(streams: Mapping[str, bytes], trace_name: str, supplied: Sequence[_Text]) -> list[_Text]:
-    """A supplied text replaces the report's copy of the same stream."""
-    replaced = {
-        "stderr": any(read.is_stderr for read in supplied),
-        "stdout": any(read.tables or read.log.others["text"].str.contains("moe-").any() for read in supplied),
-    }
-    names = {stream: f"{trace_name} ({stream})" for stream in streams if not replaced[stream]}
-    parsed = (
-        _parsed(text.whole_lines(text.decode(iter([streams[stream]])), name), name) for stream, name in names.items()
-    )
-    return [read for read in parsed if read.log.recognised or read.tables]
+def _of_file(item: Input) -> Text | None:
+    read = text_inputs.read_file(item.path, item.name, item.shown)
+    if not (read.recognised or item.in_folder):
+        raise InputError(item.shown, text_inputs.FOREIGN)
+    return read if read.recognised else None
 
 
 def _without_copies(logs: Sequence[Log]) -> list[Log]:
@@ -146,7 +106,7 @@ def _without_copies(logs: Sequence[Log]) -> list[Log]:
     return kept
 
 
-def _of_text(read: _Text) -> Frames:
+def _of_text(read: Text) -> Frames:
     log = read.log
     cut = _rows("notes", code=["cut_log"], file=log.file)
     source = _rows("sources", file=[log.file], kind="log" if log.recognised else "table")

@@ -5,14 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from moetrace.parsers.log import json_lines
-
-TAG = "[dflash-mmid"  # without its closing bracket, which Markdown may have escaped
-
-# Colour codes as a terminal gets them, and as syslog, `cat -v` and a lossy paste spell them.
-_COLOUR = r"(?:\x1b|#033|\^\[|\\u001b|\\x1b|\u{241b})\[[0-9;?]*[A-Za-z]"
-_DOCKER_RECORD = r'\{\s*"(?:log|stream|time)"\s*:.*\}'
-PER_LINE_KEYS = ("step", "id")  # in the order in which they come off the end of a line
+from moetrace.parsers.log import json_lines, wrappers
+from moetrace.parsers.log.telemetry import PER_LINE_KEYS, TAG
 
 
 @dataclass(frozen=True)
@@ -31,33 +25,19 @@ class Chunk:
 
 def sort_lines(text: str, bodies: pl.Categories, markers: Sequence[str]) -> Chunk:
     """Of the lines without the tag, only those that hold one of `markers` are kept."""
-    lines = _unwrapped(pl.read_lines(text.encode(), name="text").to_series(), text)
+    lines = wrappers.unwrapped(text)
+    if "{" in text and "moetrace" in text:
+        lines = json_lines.as_text(lines)
     frame = lines.to_frame().with_row_index("line", 1)
     tagged = lines.str.contains(TAG, literal=True)
     telemetry = _split_off_keys(_after_tag(frame.filter(tagged)))
-    others = frame.filter(~tagged).with_columns(without_colour(pl.col("text")))
+    others = frame.filter(~tagged)
     return Chunk(
         len(lines),
         telemetry.with_columns(pl.col("body").cast(pl.Categorical(bodies))),
         _compacted(others.filter(pl.col("text").str.contains_any(list(markers)))),
         lines[-1] if len(lines) else "",
     )
-
-
-def without_colour(text: pl.Expr) -> pl.Expr:
-    return text.str.replace_all(_COLOUR, "")
-
-
-def _unwrapped(lines: pl.Series, text: str) -> pl.Series:
-    if "\x1b" in text:
-        lines = lines.str.replace_all(_COLOUR, "")
-    if "{" not in text:
-        return lines
-    if '"log"' in text:
-        logged = lines.str.extract(_DOCKER_RECORD, 0).str.json_path_match("$.log").str.strip_chars_end("\r\n")
-        lines = logged.str.replace_all(_COLOUR, "").fill_null(lines)
-    own = lines.str.contains(json_lines.MARKER).arg_true()
-    return lines.scatter(own, [json_lines.as_text(line) for line in lines.gather(own)]) if len(own) else lines
 
 
 def _after_tag(tagged: pl.DataFrame) -> pl.DataFrame:
@@ -78,5 +58,5 @@ def _split_off_keys(telemetry: pl.DataFrame) -> pl.DataFrame:
 
 
 def _compacted(lines: pl.DataFrame) -> pl.DataFrame:
-    """A copy, since a filtered string column keeps its whole chunk alive."""
-    return lines.with_columns(pl.col("text").str.strip_chars_end() + "")
+    """A copy, since a filtered string column keeps its whole chunk alive. Markdown leaves its marks at the end."""
+    return lines.with_columns(pl.col("text").str.strip_chars_end(" \t\r*`") + "")

@@ -21,19 +21,21 @@ _GRAPH_MESSAGES = {
     "mismatch": r"\[graph-mismatch\]\s+key=(?<key>\S+)\s+(?<detail>node=.*)",
     "diff": r"\[cuda-graph-diff\]\s+key=(?<key>\S+)\s+(?<detail>node=.*?\sop=\S+)",
 }
+_TIME = r" time\s*=\s*(?<time_ms>[0-9]+[.,]?[0-9]*) ms"  # the decimal mark follows the locale
+_TOKENS = r" /\s*(?<tokens>[0-9]+)\s+[rt]"  # runs or tokens: a number that ends the line may be cut
 _TIMINGS = {
-    "load": r"\bload time\s*=\s*(?<time_ms>[\d.]+) ms",
-    "prompt": r"\bprompt eval time\s*=\s*(?<time_ms>[\d.]+) ms /\s*(?<tokens>\d+)",
-    "decode": r"(?:^|[:|\]])\s*eval time\s*=\s*(?<time_ms>[\d.]+) ms /\s*(?<tokens>\d+)",
+    "load": rf"load{_TIME}",
+    "prompt": rf"prompt eval{_TIME}{_TOKENS}",
+    "decode": rf"(?:^|[:|\]>] ?|\s\s)eval{_TIME}{_TOKENS}",  # padded to the width of "prompt eval"
     "generation": r"\[stats\] generated=(?<tokens>\d+)\s+decode_ms=(?<time_ms>[\d.]+)",
-    "total": r"\btotal time\s*=\s*(?<time_ms>[\d.]+) ms /\s*(?<tokens>\d+)",
+    "total": rf"total{_TIME}{_TOKENS}",
 }
 _FACTS = {
     "run_start": r"ggml_cuda_init: found (?<value>\d+) (?<text>CUDA|ROCm) devices",
     "offloaded_layers": r"(?:offloaded |layers\.offload=)(?<value>\d+)(?:/\d+ layers to GPU|\s+layers\.)",
     "offloadable_layers": r"(?:offloaded \d+/|layers\.model=)(?<value>\d+)",
     "experts_on_cpu": r"tensor blk\.(?<value>\d+)\.ffn_\w+_exps\S* .*buffer type overridden to (?:CPU|CUDA_Host)",
-    "build": r"\bbuild:? \d+ \((?<text>[0-9a-f]+)\) with",
+    "build": r"build:? \d+ \((?<text>[0-9a-f]+)\) with",
     **{
         name: rf"(?:print_info|print_meta): {name}\s*= (?<value>\d+)\s*$"
         for name in ("n_layer", "n_embd", "n_expert", "n_expert_used", "n_ff_exp")
@@ -51,8 +53,9 @@ MARKERS = (
 )
 # What only llama.cpp and its relatives print: it tells a log without telemetry from a foreign file.
 LOG_SIGNS = (
-    r"(?-u)\b(?:llama|llm|ggml|common|gguf)_\w+: |\b(?:srv|slot|cmn) +[\w:]+: |\b(?:main|print_info|load_tensors|system_info): "
-    r"|\[dflash|\bollama\[|\bmoe-(?:cache|grouped|early|prepack)|\bllama-server[!-~]*: |\[cuda-graph-|CUDA [Gg]raph (?:warmup|id)"
+    r"(?-u)\b(?:llama|llm|ggml|common|gguf)_\w+: |\b(?:srv|slot|cmn) +[\w:]+: "
+    r"|\b(?:main|print_info|load_tensors|system_info): |\[dflash|\bollama\[|\bmoe-(?:cache|grouped|early|prepack)"
+    r"|\bllama-server[!-~]*: |\[cuda-graph-|CUDA [Gg]raph (?:warmup|id)"
 )
 
 
@@ -84,7 +87,7 @@ def _matches(lines: pl.DataFrame, patterns: dict[str, str], label: str, frame: s
         pl.col(name) == "1" if dtype == pl.Boolean else pl.col(name).cast(dtype, strict=False)
         for name, dtype in schema.items()
     )
-    return rows.select(typed)
+    return rows.with_columns(pl.col("^time_ms$").str.replace(",", ".", literal=True)).select(typed)
 
 
 def _devices(lines: pl.DataFrame) -> pl.DataFrame:

@@ -1,18 +1,28 @@
 """Reads a log of any size into its telemetry and the other lines that matter."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from moetrace.parsers import cache_log
-from moetrace.parsers.log import json_lines, messages, telemetry
-from moetrace.parsers.log.lines import PER_LINE_KEYS, TAG, Chunk, sort_lines
+from moetrace.parsers.log import json_lines, marks, mending, messages, wrappers
+from moetrace.parsers.log.lines import Chunk, sort_lines
+from moetrace.parsers.log.marks import Telemetry
+from moetrace.parsers.log.telemetry import CUT_OR_SPLIT, TAG, lacks_reason
 from moetrace.parsers.schemas import SCHEMAS, conform
+from moetrace.rules.errors import InputError
 
-_MARKERS = (*messages.MARKERS, *cache_log.MARKERS)
+MAX_LINES = 100_000_000
+MAX_MESSAGE_BYTES = 1 << 30  # of the lines beside the telemetry that are kept
+
+_BYTES_OF_A_ROW = 64
+_START_CHARACTERS = 1 << 20
+_CUT_START = re.compile(r'^\{"(?:log|moe)[^}]*$|' + "|".join(f"{re.escape(TAG[:end])}$" for end in range(2, len(TAG))))
+_MARKERS = (*messages.MARKERS, *cache_log.MARKERS, *mending.MARKERS)
 _WORKERS = 2
 
 
@@ -39,27 +49,40 @@ class Log:
         return self.kinds.equals(other.kinds) and self.marks["kind"].equals(other.marks["kind"])
 
 
-def read_log(chunks: Iterator[str], file: str) -> Log:
-    """Each of `chunks` but the last ends with a line break."""
+@dataclass(frozen=True)
+class _Sorted:
+    """A whole log's chunks. `last_line` is empty if a line break ends the log."""
+
+    tagged: pl.DataFrame
+    others: pl.DataFrame
+    lines: int
+    start: str
+    last_line: str
+
+
+def read_log(chunks: Iterable[str], file: str) -> Log:
+    """Each of `chunks` but the last ends with a line break. Split lines are joined if `chunks` can be read twice."""
     bodies = pl.Categories.random()
-    tagged, others = [], []
-    lines_before, has_signs, last_line = 0, False, ""
-    for text, chunk in _sorted_chunks(chunks, bodies):
-        has_signs = has_signs or (not lines_before and has_log_signs(text[: 1 << 20]))
-        renumbered = pl.col("line").cast(pl.Int64) + lines_before
-        tagged.append(chunk.telemetry.with_columns(renumbered))
-        others.append(chunk.others.select(file=pl.lit(file), line=renumbered, text="text"))
-        lines_before += chunk.lines
-        last_line = "" if text.endswith("\n") else chunk.last_line.strip()
-    marks, kinds, unread = _parsed(pl.concat(tagged, how="diagonal", rechunk=True), file)
-    cut = bool(last_line) and (lines_before in unread["line"] or (len(last_line) > 1 and TAG.startswith(last_line)))
-    kept = pl.concat(others)
-    recognised = has_signs or not (marks.is_empty() and unread.is_empty())
-    return Log(file, marks, kinds, unread, kept, recognised or kept["text"].str.contains(messages.LOG_SIGNS).any(), cut)
+    found = _sorted(chunks, bodies, file)
+    read, others = marks.parse(found.tagged), found.others
+    loose = mending.fragments(others)
+    only_cut = bool(found.last_line) and (read.doubtful == found.lines).all() and read.unread.height > 0
+    if len(loose) or (len(read.doubtful) and not only_cut):
+        read, others = _with_mended(found, read, mending.mend(chunks, read, loose), bodies)
+    if found.last_line and _lacks_its_end(read, found.lines):
+        read = _with_unread(replace(read, marks=read.marks.head(-1)), [found.lines])
+    cut = bool(found.last_line) and (
+        found.lines in read.unread["line"] or bool(_CUT_START.search(found.last_line[-4096:]))
+    )
+    recognised = bool(read.marks.height or read.unread.height) or has_log_signs(found.start)
+    recognised = recognised or others["text"].str.contains(messages.LOG_SIGNS).any()
+    unread = conform(read.unread.with_columns(file=pl.lit(file)), SCHEMAS["unread_lines"])
+    others = others.select(file=pl.lit(file), line="line", text="text")
+    return Log(file, read.marks, read.kinds, unread, others, recognised, cut)
 
 
 def has_log_signs(text: str) -> bool:
-    return pl.Series([text]).str.contains(f"{messages.LOG_SIGNS}|{json_lines.MARKER}").any()
+    return wrappers.unwrapped(text or " ").str.contains(f"{messages.LOG_SIGNS}|{json_lines.MARKER}").any()
 
 
 def other_frames(logs: Sequence[Log]) -> dict[str, pl.DataFrame]:
@@ -87,34 +110,46 @@ def _sorted_chunks(texts: Iterable[str], bodies: pl.Categories) -> Iterator[tupl
         yield from ((text, chunk.result()) for text, chunk in pending)
 
 
-def _parsed(tagged: pl.DataFrame, file: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    distinct = tagged["body"].unique(maintain_order=True)
-    parsed = telemetry.parse(distinct.cast(pl.String))
-    parsed = parsed.with_columns(body=distinct.to_physical().gather(parsed["body"]))
-    tagged = tagged.with_columns(pl.col("body").to_physical())
-
-    # Bodies that differ only in spacing or wrapping are one kind.
-    fields = [field for field in ("name", *telemetry.FIELDS, "extra") if field not in PER_LINE_KEYS]
-    readable = parsed.filter(pl.col("cause").is_null())
-    kinds = readable.select(fields).unique(maintain_order=True)
-    kind_of_body = readable.join(kinds.with_row_index("kind"), on=fields, nulls_equal=True, maintain_order="left")
-    inside_body = [key for key in PER_LINE_KEYS if kind_of_body[key].count()]
-    marks = _looked_up(tagged, kind_of_body.select("body", "kind", *inside_body))
-    for key in inside_body:
-        if f"{key}_right" in marks:
-            marks = marks.with_columns(pl.coalesce(key, f"{key}_right")).drop(f"{key}_right")
-    unread = _looked_up(tagged.select("line", "body"), parsed.select("body", "cause").drop_nulls())
-    return marks, kinds, conform(unread.with_columns(file=pl.lit(file)), SCHEMAS["unread_lines"])
+def _sorted(chunks: Iterable[str], bodies: pl.Categories, file: str) -> _Sorted:
+    tagged, others = [], []
+    lines, kept_bytes, start, last_line = 0, 0, "", ""
+    for text, chunk in _sorted_chunks(chunks, bodies):
+        start = start or text[:_START_CHARACTERS]
+        renumbered = pl.col("line").cast(pl.Int64) + lines
+        tagged.append(chunk.telemetry.with_columns(renumbered))
+        others.append(chunk.others.with_columns(renumbered))
+        lines += chunk.lines
+        last_line = "" if text.endswith("\n") else chunk.last_line.strip()
+        kept_bytes += int(chunk.others["text"].str.len_bytes().sum()) + _BYTES_OF_A_ROW * chunk.others.height
+        if lines > MAX_LINES:
+            raise InputError(file, f"has more than {MAX_LINES:,} lines, the limit")
+        if kept_bytes > MAX_MESSAGE_BYTES:
+            raise InputError(file, f"has more than {MAX_MESSAGE_BYTES >> 20:,} MiB of llama.cpp's messages, the limit")
+    return _Sorted(pl.concat(tagged, how="diagonal", rechunk=True), pl.concat(others), lines, start, last_line)
 
 
-def _looked_up(tagged: pl.DataFrame, by_body: pl.DataFrame) -> pl.DataFrame:
-    if by_body.is_empty():
-        tagged = tagged.clear()
-    elif by_body["body"].is_unique().all():  # no line holds two tags, so an index does the work of a join
-        rows = pl.repeat(None, tagged.select(pl.max("body")).item() + 1, dtype=pl.UInt32, eager=True)
-        found = rows.scatter(by_body["body"], pl.int_range(by_body.height, eager=True)).gather(tagged["body"])
-        if found.has_nulls():
-            tagged, found = tagged.filter(found.is_not_null()), found.drop_nulls()
-        added = by_body.drop("body").rename(lambda name: f"{name}_right" if name in tagged else name)
-        return tagged.drop("body").hstack(added[found])
-    return tagged.join(by_body, on="body", maintain_order="left_right").drop("body")
+def _with_mended(
+    found: _Sorted, read: Telemetry, mended: mending.Mended, bodies: pl.Categories
+) -> tuple[Telemetry, pl.DataFrame]:
+    if mended.telemetry:
+        schema = pl.Schema({"line": pl.Int64(), "body": pl.Categorical(bodies)})
+        joined = pl.DataFrame([list(mended.telemetry), list(mended.telemetry.values())], schema, orient="col")
+        rest = found.tagged.filter(~pl.col("line").is_in(joined["line"].implode()))
+        read = marks.parse(pl.concat([rest, joined], how="diagonal").sort("line"))
+    foreign = _holding(pl.DataFrame(mended.foreign, found.others.schema, orient="row"), _MARKERS)
+    others = pl.concat([found.others, foreign]).sort("line", maintain_order=True)
+    return _with_unread(read, mended.fragments), others
+
+
+def _with_unread(read: Telemetry, lines: Iterable[int]) -> Telemetry:
+    added = pl.DataFrame([(line, CUT_OR_SPLIT) for line in lines], read.unread.schema, orient="row")
+    return replace(read, unread=pl.concat([read.unread, added]).sort("line", maintain_order=True))
+
+
+def _lacks_its_end(read: Telemetry, last_line: int) -> bool:
+    """Whether the last line reads as whole only because what it lost is optional, or is a number's last digits."""
+    last = read.marks.tail(2)
+    if last.is_empty() or last["line"][-1] != last_line:
+        return False
+    steps = last["step"].fill_null(-1) if "step" in last else [0]
+    return steps[-1] < steps[0] or bool(read.kinds[last["kind"][-1]].select(lacks_reason()).item())

@@ -2,10 +2,13 @@
 
 import polars as pl
 
-from moetrace.parsers.log.lines import TAG, without_colour
 from moetrace.parsers.schemas import SCHEMAS
 from moetrace.rules import grouped, ladder
 
+TAG = "[dflash-mmid"  # without its closing bracket, which Markdown may have escaped
+PER_LINE_KEYS = ("step", "id")  # in the order in which they come off the end of a line
+USUAL_NAME = "ffn_moe_(?:gate|up|gate_up|down)-(?:0|[1-9][0-9]*)|node_[0-9]+"
+CUT_OR_SPLIT = "cut short, or split by another writer"
 FIELDS = {name: dtype for name, dtype in SCHEMAS["events"].items() if name not in ("file", "line", "name", "extra")}
 
 _REQUIRED = {
@@ -13,7 +16,7 @@ _REQUIRED = {
     "mmvq": ("type", "width", "pairs", "variant"),
     "graph": ("name", "type", "ne11", "width", "mmvq_ok", "mmq_ok", "node_eligible"),
 }
-_KNOWN_WORDS = {
+KNOWN_WORDS = {
     "event": tuple(_REQUIRED),
     "path": (*ladder.PATHS, "mix_wmma", "mmb"),
     "variant": (*ladder.VARIANTS, "legacy_moe"),
@@ -22,20 +25,25 @@ _KNOWN_WORDS = {
 # A name is raw text: it runs up to the last ` type=`.
 _NAME = r"\sname=(.*)\stype="
 _KEY_VALUES = r"^(?:\s*[A-Za-z_][\w.-]*=\S*)*"
+_END_OF_QUOTATION = r'(?:\\[rn])*\\?"[,} ].*|(?:\\[rn])+$'  # of a logger that holds each line in a string
+_WITH_REASON = ("moe", "tokenwise", "generic", "legacy_moe")
 _LARGEST_COUNT = 2**31 - 1
 
 
 def parse(bodies: pl.Series) -> pl.DataFrame:
-    """One row for each tag in `bodies`: the index of its `body`, its fields, and the `cause` if it is unreadable."""
+    """One row for each tag in `bodies`: the index of its `body`, its fields, and the `cause` if it is unreadable.
+
+    A line is `doubtful` if it is unreadable, or if it would look like this with a part missing or foreign text in it.
+    """
     pieces = (
         bodies.to_frame("text")
         .with_row_index("body")
-        .with_columns(_plain(pl.col("text").str.strip_prefix(TAG)).str.split(TAG))
+        .with_columns(pl.col("text").str.strip_prefix(TAG).str.split(TAG))
         .explode("text")
-        .with_columns(pl.col("text").str.replace(r"^\]\**", "").str.replace(r"\r.*|[\s`*|\"']+$", ""))
+        .with_columns(pl.col("text").str.replace(r"^\\?\]\**", "").str.replace(r"\r.*|[\s`*|\"']+$", ""))
     )
     text = pl.col("text")
-    unnamed = text.str.replace(_NAME, " type=")
+    unnamed = text.str.replace(_NAME, " type=").str.replace(_END_OF_QUOTATION, "")
     pairs = pl.col("pairs_text")
     return (
         pieces.with_columns(
@@ -46,14 +54,17 @@ def parse(bodies: pl.Series) -> pl.DataFrame:
         .with_columns(pairs.str.extract(rf"(?:^|\s){key}=(\S*)").alias(f"raw_{key}") for key in FIELDS)
         .with_columns(_typed(key, dtype) for key, dtype in FIELDS.items())
         .with_columns(extra=_unknown_keys(pairs), cause=_cause())
-        .select("body", "name", *FIELDS, "extra", "cause")
+        .with_columns(
+            doubtful=pl.any_horizontal(
+                pl.col("cause").is_not_null(), "trailing_text", _unknown_word(), lacks_reason()
+            ).fill_null(False)
+        )
+        .select("body", "name", *FIELDS, "extra", "cause", "doubtful")
     )
 
 
-def _plain(text: pl.Expr) -> pl.Expr:
-    """Undoes what a paste through Markdown or a web page does."""
-    text = without_colour(text).str.replace_all("\u00a0|&nbsp;", " ")
-    return pl.when(text.str.starts_with("\\]")).then(text.str.replace_all(r"\\([[:punct:]])", "$1")).otherwise(text)
+def lacks_reason() -> pl.Expr:
+    return pl.col("variant").is_in(_WITH_REASON) & pl.col("reason").is_null()
 
 
 def _typed(key: str, dtype: pl.DataType) -> pl.Expr:
@@ -61,7 +72,7 @@ def _typed(key: str, dtype: pl.DataType) -> pl.Expr:
     if dtype == pl.Boolean:
         return pl.when(raw.is_in(["0", "1"])).then(raw == "1").alias(key)
     if dtype == pl.String:
-        return pl.when(raw.str.contains(r"^[^=\u{fffd}]+$")).then(raw).alias(key)
+        return pl.when(raw.str.contains(r"^[A-Za-z0-9_.,+-]+$")).then(raw).alias(key)
     number = raw.cast(pl.Int64, strict=False)
     if key in ("id", "step", "layer"):
         return number.alias(key)
@@ -73,6 +84,10 @@ def _unknown_keys(pairs: pl.Expr) -> pl.Expr:
     return pl.when(unknown != "").then(unknown)
 
 
+def _unknown_word() -> pl.Expr:
+    return pl.any_horizontal(~pl.col(key).is_in(words) for key, words in KNOWN_WORDS.items())
+
+
 def _cause() -> pl.Expr:
     event = pl.col("event")
     incomplete = pl.any_horizontal(
@@ -81,12 +96,13 @@ def _cause() -> pl.Expr:
     malformed = pl.any_horizontal(pl.col(f"raw_{key}").is_not_null() & pl.col(key).is_null() for key in FIELDS)
     cut_word = pl.any_horizontal(
         pl.col(key).is_in(sorted({word[:end] for word in words for end in range(len(word))} - set(words)))
-        for key, words in _KNOWN_WORDS.items()
+        for key, words in KNOWN_WORDS.items()
     )
-    unknown_word = pl.any_horizontal(~pl.col(key).is_in(words) for key, words in _KNOWN_WORDS.items())
     return (
-        pl.when(event.is_null() | incomplete | cut_word | (pl.col("trailing_text") & unknown_word))
-        .then(pl.lit("cut short, or split by another writer"))
+        pl.when(
+            event.is_null() | incomplete | cut_word | (pl.col("trailing_text") & (_unknown_word() | lacks_reason()))
+        )
+        .then(pl.lit(CUT_OR_SPLIT))
         .when(malformed)
         .then(pl.lit("a value is malformed"))
     )

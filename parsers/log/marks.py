@@ -1,0 +1,72 @@
+"""Parses each distinct body of a log's telemetry once, and gives every line its kind."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from moetrace.parsers.log import telemetry
+from moetrace.parsers.log.telemetry import PER_LINE_KEYS, USUAL_NAME
+from moetrace.rules.ggml_types import TYPES
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    """`marks` and `kinds` are as in `Log`. `unread` has `line` and `cause`. `doubtful` lines may be split."""
+
+    marks: pl.DataFrame
+    kinds: pl.DataFrame
+    unread: pl.DataFrame
+    doubtful: pl.Series
+
+
+def parse(tagged: pl.DataFrame) -> Telemetry:
+    distinct = tagged["body"].unique(maintain_order=True)
+    parsed = telemetry.parse(distinct.cast(pl.String))
+    parsed = parsed.with_columns(body=distinct.to_physical().gather(parsed["body"]))
+    tagged = tagged.with_columns(pl.col("body").to_physical())
+
+    # Bodies that differ only in spacing or wrapping are one kind.
+    fields = [field for field in ("name", *telemetry.FIELDS, "extra") if field not in PER_LINE_KEYS]
+    readable = parsed.filter(pl.col("cause").is_null())
+    kinds = readable.select(fields).unique(maintain_order=True)
+    kind_of_body = readable.join(kinds.with_row_index("kind"), on=fields, nulls_equal=True, maintain_order="left")
+    inside_body = [key for key in PER_LINE_KEYS if kind_of_body[key].count()]
+    marks = _looked_up(tagged, kind_of_body.select("body", "kind", *inside_body))
+    for key in inside_body:
+        if f"{key}_right" in marks:
+            marks = marks.with_columns(pl.coalesce(key, f"{key}_right")).drop(f"{key}_right")
+    odd = _looked_up(tagged.select("line", "body"), parsed.filter("doubtful").select("body", "cause"))
+    doubtful = pl.concat([odd["line"], _with_stray_words(marks, kinds)])
+    if "step" in marks and marks["step"].has_nulls():  # our own lines end with it
+        own = kinds["layer"].is_not_null().gather(marks["kind"]) | (marks["step"].null_count() < marks["step"].count())
+        doubtful = pl.concat([doubtful, marks.filter(own, pl.col("step").is_null())["line"]])
+    return Telemetry(marks, kinds, odd.drop_nulls("cause"), doubtful)
+
+
+def _with_stray_words(marks: pl.DataFrame, kinds: pl.DataFrame) -> pl.Series:
+    """Lines whose name, type or further key is unusual and on no other line, in a log of usual ones."""
+    unusual = {
+        "name": ~pl.col("name").str.contains(f"^(?:{USUAL_NAME})$"),
+        "type": ~pl.col("type").is_in(list(TYPES)),
+        "extra": pl.col("extra").is_not_null(),
+    }
+    stray = pl.any_horizontal(
+        odd & pl.col(key).is_unique() & (odd.mean() < 0.5)  # a kind may still have many lines
+        for key, odd in unusual.items()
+    )
+    stray_kinds = kinds.select(stray).to_series().arg_true()
+    lines = marks.filter(pl.col("kind").is_in(stray_kinds.implode())) if len(stray_kinds) else marks.clear()
+    return lines.filter(pl.col("kind").is_unique())["line"]
+
+
+def _looked_up(tagged: pl.DataFrame, by_body: pl.DataFrame) -> pl.DataFrame:
+    if by_body.is_empty():
+        tagged = tagged.clear()
+    elif by_body["body"].is_unique().all():  # no line holds two tags, so an index does the work of a join
+        rows = pl.repeat(None, tagged.select(pl.max("body")).item() + 1, dtype=pl.UInt32, eager=True)
+        found = rows.scatter(by_body["body"], pl.int_range(by_body.height, eager=True)).gather(tagged["body"])
+        if found.has_nulls():
+            tagged, found = tagged.filter(found.is_not_null()), found.drop_nulls()
+        added = by_body.drop("body").rename(lambda name: f"{name}_right" if name in tagged else name)
+        return tagged.drop("body").hstack(added[found])
+    return tagged.join(by_body, on="body", maintain_order="left_right").drop("body")

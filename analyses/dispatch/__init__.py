@@ -23,21 +23,27 @@ def verdicts(frames: Frames, context: Context) -> tuple[Verdict, Verdict]:
     if frames.decisions.is_empty():
         return _without_executions(frames, context)
     grouped = grouped_verdict.verdict(frames, context)
-    if cause := _why_steps_mislead(frames, context):
-        advice = "Record one process's whole stderr, or a trace."
-        return grouped, graph_messages.verdict(frames, context, f"{cause} {advice}")
-    return grouped, graph_verdict.verdict(frames, context)
+    cause = _why_steps_mislead(frames, context)
+    if cause is None:
+        graphs = graph_verdict.verdict(frames, context)
+        unsteady = any(blocker.code in ("never_stable", "recaptured") for blocker in graphs.blockers)
+        if not (unsteady and "silent_process" in frames.notes["code"] and not frames.steps["pid"].count()):
+            return grouped, graphs
+        cause = "The steps keep changing, but two processes started here, and they may be taking turns."
+    return grouped, graph_messages.verdict(frames, context, f"{cause} Record one process's whole stderr, or a trace.")
 
 
 def _why_steps_mislead(frames: Frames, context: Context) -> str | None:
     if frames.steps.is_empty():
         return "The steps of several writers cannot be told apart."
+    if "no_api_calls" in frames.notes["code"]:
+        return "The trace has no API calls, so its eager steps cannot be counted."
     if frames.steps["mode"].has_nulls():
         return "The log has graph lines only, so a replay cannot be told from a filtered log."
     if "graph" in context.events or frames.steps["pid"].count():
         return None
     lacks_mmvq = "mmvq" not in context.events and "mmvq" in frames.decisions["path"]
-    lacks_dispatch = "dispatch" not in context.events
+    lacks_dispatch = "dispatch" not in context.events and "run_start" not in frames.facts["name"]
     had_graphs = frames.graph_messages.filter((pl.col("kind") == "warmup_complete") | pl.col("enabled")).height
     return "The log seems filtered, and has no graph lines." if lacks_mmvq or lacks_dispatch or had_graphs else None
 
@@ -50,14 +56,17 @@ def _without_executions(frames: Frames, context: Context) -> tuple[Verdict, Verd
         cause = "The model is dense: it has no experts."
     elif frames.kernels.height and not is_ggml:
         cause = "The trace holds no kernel of ggml."
-    elif frames.kernels.height and not hidden and experts.is_empty():
+    elif frames.kernels.height and not hidden and experts.is_empty() and "router_kernels" not in frames.facts["name"]:
         cause = "The trace holds no expert matmul: the model is dense, or its experts run on the CPU."
     if cause:
         return Verdict("grouped", "not_applicable", cause), Verdict("cuda_graph", "not_applicable", cause)
     if hidden:
         missing = f"No expert matmul is visible outside graphs. Record with {wording.NODE_TRACING}."
     elif frames.kernels.height:
-        missing = "The model has experts, but the trace holds no expert matmul. Do they run on the CPU?"
+        missing = (
+            "The model has experts, but no kernel is recognisably theirs. They run on the CPU, or there is one per "
+            "token, which only a log can tell from dense work."
+        )
     else:
         missing = f"The input has no telemetry and no kernels. {wording.HOW_TO_RECORD}"
     return Verdict("grouped", "unknown", missing), graph_messages.verdict(frames, context, missing)

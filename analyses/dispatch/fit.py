@@ -16,10 +16,8 @@ from moetrace.rules.producers import Producer
 
 NODE_COLUMNS = ("type", "width", "top_k", "n_experts", "ne11", "rows", "k", "fused")
 _OBSERVED = ("path", "variant", "reason", "mmvq_max")
-_DEVICES = (
-    *(Device(cc) for cc in (900, 860, 750, 700, 610)),
-    *(Device(gfx=gfx) for gfx in ("gfx1151", "gfx1100", "gfx1201", "gfx1030", "gfx90a", "gfx942", "gfx906")),
-)
+_NVIDIA = [Device(cc) for cc in (900, 860, 750, 700, 610)]
+_AMD = [Device(gfx=gfx) for gfx in ("gfx1151", "gfx1100", "gfx1201", "gfx1030", "gfx90a", "gfx942", "gfx906")]
 _UNRECORDED = {
     "MMID_GROUPED": ("0", "1"),
     "MMID_GROUPED_TYPES": tuple(str(mask) for mask in (6, 5, 3, 4, 2, 1, 0)),
@@ -68,9 +66,10 @@ def _candidates(context: Context) -> Iterator[Fit]:
     if context.producer.is_fork and context.prefix != PREFIXES[1]:
         later = range(context.producer.version + 1, 6 if context.prefix else 7)
         producers += [Producer("lucebox", version) for version in later]
-    choices = product(*((None, *values) for values in _UNRECORDED.values()))
-    for choice in sorted(choices, key=lambda values: -values.count(None)):
-        for producer, device in product(producers, [context.device] if context.device else _DEVICES):
+    choices = sorted(product(*((None, *values) for values in _UNRECORDED.values())), key=lambda c: -c.count(None))
+    # HIP explains a grouped path that is off without any variable, so it must not be tried before NVIDIA.
+    for devices, choice in product([[context.device]] if context.device else (_NVIDIA, _AMD), choices):
+        for producer, device in product(producers, devices):
             recorded = {
                 name if context.prefix else respelled(name, producer): value
                 for name, value in context.environment.items()

@@ -44,7 +44,12 @@ def process_gates(frames: Frames, context: Context, decisions: pl.DataFrame) -> 
         advice = f"The recorded environment has no {_VARIABLE}: a wrapper sets it, or the build lacks GGML_CUDA_GRAPHS."
     if decisions["line"].count():
         return [("disabled_by_env", "suspected", ("The log has no graph lines", advice))]
-    return [] if context.environment_known else [("disabled_by_env", "suspected", ("No graph was launched", advice))]
+    one_process = frames.steps["pid"].drop_nulls().n_unique() <= 1  # a report holds the launcher's environment only
+    return (
+        []
+        if context.environment_known and one_process
+        else [("disabled_by_env", "suspected", ("No graph was launched", advice))]
+    )
 
 
 def with_eligibility(decisions: pl.DataFrame, context: Context) -> pl.DataFrame:
@@ -60,9 +65,20 @@ def with_eligibility(decisions: pl.DataFrame, context: Context) -> pl.DataFrame:
     # A kind of node that ran inside a graph has disproved a suspected veto.
     disproved = (pl.col("mode") != "eager").any().over("run", "path", pl.col("type").str.contains(r"^b?f\d+$"))
     return joined.with_columns(
-        eligible=pl.col("eligible").fill_null(pl.col("by_rule") | disproved),
+        eligible=pl.col("eligible").fill_null(pl.col("by_rule") | (disproved & (pl.col("basis") == "suspected"))),
         eligibility_basis=pl.when(pl.col("eligible").is_null()).then("basis").otherwise(pl.lit("logged")),
     ).drop("by_rule", "basis")
+
+
+def with_repeats(steps: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
+    """Adds `repeat`: how many equal steps came just before. A split of a model is a graph of its own."""
+    shape = ("run", "shape")
+    first_node = pl.coalesce(pl.first("layer").cast(pl.String), pl.first("node").str.replace(r"\+.*", ""))
+    splits = decisions.group_by(shape).agg(split=first_node)
+    rows = steps.join(splits, on=shape, how="left", maintain_order="left")
+    graph = ("run", "device", "split")
+    rows = rows.with_columns(stretch=pl.col("shape").rle_id().over(graph))
+    return rows.with_columns(repeat=pl.int_range(pl.len()).over(*graph, "stretch")).drop("split", "stretch")
 
 
 def _possible_producers(context: Context) -> tuple[Producer, ...]:

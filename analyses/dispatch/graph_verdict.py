@@ -7,10 +7,17 @@ import polars as pl
 
 from moetrace.analyses.dispatch import wording
 from moetrace.analyses.dispatch.context import Context
-from moetrace.analyses.dispatch.graph_gates import NEVER_STABLE, RECAPTURED, process_gates, with_eligibility
+from moetrace.analyses.dispatch.graph_gates import (
+    NEVER_STABLE,
+    RECAPTURED,
+    process_gates,
+    with_eligibility,
+    with_repeats,
+)
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Basis, Blocker, State, Verdict
 from moetrace.rules.ggml_types import FLOAT_TYPES
+from moetrace.rules.grouped import MAX_WIDTH
 
 _SHAPE = ("run", "shape")
 _MODE = pl.col("mode")
@@ -19,11 +26,17 @@ _MOST_CAPTURES = 0.25
 
 def verdict(frames: Frames, context: Context) -> Verdict:
     steps = frames.steps
-    repeats = (pl.col("shape") == pl.col("shape").shift()) & (pl.col("run") == pl.col("run").shift())
     shapes = (
-        steps.with_columns(repeats=repeats)
+        with_repeats(steps, frames.decisions)
         .group_by(_SHAPE)
-        .agg(pl.first("steady"), pl.sum("repeats"), steps=pl.len(), in_graph=(_MODE != "eager").mean() >= 0.5)
+        .agg(
+            pl.first("steady"),
+            steps=pl.len(),
+            step_width=pl.max("width"),
+            repeats=(pl.col("repeat") > 0).sum(),
+            longest=pl.max("repeat") + 1,
+            in_graph=(_MODE != "eager").mean() >= 0.5,
+        )
     )
     steady = shapes.filter("steady")
     modes = dict(steps["mode"].value_counts().iter_rows())
@@ -37,12 +50,24 @@ def verdict(frames: Frames, context: Context) -> Verdict:
         rows = frames.decisions.filter("steady", mode="capture")
         text = (f"Captured anew in {captures:,} of {int(steady['steps'].sum()):,} steady steps", RECAPTURED)
         blockers.append(wording.blocker("recaptured", "derived", text, rows, context, expected=False, line="line"))
+    if state == "dormant" and _may_hide_captures(frames, steady, blockers):
+        text = ("Each shape comes twice, and the second step may be a capture", RECAPTURED)
+        rows = frames.decisions.filter("steady")
+        blockers.append(wording.blocker("recaptured", "suspected", text, rows, context, expected=False, line="line"))
+        summary = "No step was replayed, and this log cannot show a capture that is never replayed. Add a trace."
+        return Verdict("cuda_graph", "unknown", summary, tuple(sorted(blockers, key=lambda blocker: blocker.expected)))
     summary = f"{modes.get('replay', 0):,} of {steps.height:,} steps replayed"
     if "capture" in modes:
         summary += f", {modes['capture']:,} captured"
     if state != "engaged" and (shapes["steps"] <= 2).all():
         summary += "; no shape came often enough to replay"
     return Verdict("cuda_graph", state, summary, tuple(sorted(blockers, key=lambda blocker: blocker.expected)))
+
+
+def _may_hide_captures(frames: Frames, steady: pl.DataFrame, blockers: list[Blocker]) -> bool:
+    untold = not frames.steps["pid"].count() and "warmup_complete" not in frames.graph_messages["kind"]
+    in_pairs = steady.filter(pl.col("longest") == 2, pl.col("repeats") * 2 >= pl.col("steps") - 1)
+    return untold and in_pairs.height > 0 and {blocker.code for blocker in blockers} - {"warmup"} == {"never_stable"}
 
 
 def _of_eager_steps(frames: Frames, context: Context, shapes: pl.DataFrame) -> Iterator[Blocker]:
@@ -75,7 +100,13 @@ def _of_eager_steps(frames: Frames, context: Context, shapes: pl.DataFrame) -> I
 
 def _never_stable(rows: pl.DataFrame, may_be_off: bool) -> tuple[Basis, tuple[str, str]]:
     widths = wording.values(rows, "width", "width")
-    if (rows["repeats"] * 2 < rows["steps"]).all():
+    if (rows["repeats"] * 2 <= rows["steps"]).all() and (rows["step_width"] > MAX_WIDTH).all():
+        title = f"Batches of {wording.values(rows, 'step_width')} tokens recur, with other steps between them"
+        return "derived", (
+            title,
+            "Normal for equal prompts, which gain little from a graph. For drafts, fix the width.",
+        )
+    if (rows["repeats"] * 2 <= rows["steps"]).all():
         return "suspected" if may_be_off else "derived", (
             f"The shape changes from step to step: {widths}",
             NEVER_STABLE,
@@ -111,7 +142,7 @@ def _ineligible(counted: Blocker, vetoed: pl.DataFrame, context: Context) -> Blo
     titles = (
         title.format(
             type=wording.values(rows, "type") or "a node",
-            widths=wording.values(rows, "width", "width"),
+            widths=wording.values(rows, "width", "width") or "an unknown width",
             layers=wording.in_layers(rows),
         )
         for rows, title, _ in found

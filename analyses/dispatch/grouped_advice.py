@@ -55,6 +55,8 @@ def _above_ceiling(rows: pl.DataFrame, context: Context) -> Text:
     advice = "With grouped on, the ceiling of its types is 16 on Turing and later; other types need narrower batches."
     if not context.switches.moe_kernel and (setting := context.setting("CUDA_MMVQ_MOE_KERNEL")):
         advice += f" {setting[0]}=0 holds it at 8: unset it."
+    elif 8 in rows["mmvq_max"] and context.device and context.device.cc >= 750:
+        advice += f" On this GPU only {context.spelled('CUDA_MMVQ_MOE_KERNEL', '0')} gives a ceiling of 8: unset it."
     return title, advice
 
 

@@ -51,7 +51,10 @@ def _state(frames: Frames, context: Context, gates: pl.DataFrame) -> tuple[State
     if context.producer_name is None:
         return "unknown", f"These kernels do not tell whether the build has a grouped kernel. {wording.HOW_TO_RECORD}"
     if untold > _MOST_UNTOLD * (ran + blocked) and not (ran and blocked):
-        return "unknown", f"The kernel of {untold:,} executions is not shown. Record all of stderr, from the start."
+        return (
+            "unknown",
+            f"The width or kernel of {untold:,} executions is not shown. Record all of stderr, from the start.",
+        )
     if ran:
         return "partial" if blocked else "engaged", tally
     if blocked:

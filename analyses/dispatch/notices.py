@@ -23,6 +23,12 @@ _OF_NOTE = {
     "reasons that the log gives for their kind.",
     "steps_estimated": "No line of some steps has a name, so the number of steps is an estimate.",
     "several_runs": "The input holds {count:,} runs, which are judged together. Explain each alone to tell them apart.",
+    "no_api_calls": "The export has no CUDA API calls, so eager steps that follow one another count as one, and all "
+    "eager work is judged as steady.",
+    "report_has_telemetry": "{file} has no telemetry, and replaces the report's own stderr, which has. "
+    "Give the report alone to use that.",
+    "other_stderr": "{file} differs from the stderr inside the report, so the two are from different runs. "
+    "The settings and times are the report's.",
     "cut_log": "{file} ends in the middle of a line; it was read up to there.",
 }
 _LINES_SHOWN = 5
@@ -33,11 +39,13 @@ def notices(frames: Frames, context: Context) -> tuple[Notice, ...]:
 
 
 def _of_notes(frames: Frames) -> Iterator[Notice]:
+    said_otherwise = {"untimed": frames.hidden_graphs.height, "other_stderr": "different_runs" in frames.notes["code"]}
     for note in frames.notes.iter_rows(named=True):
-        code, explained = note["code"], note["code"] == "untimed" and not frames.hidden_graphs.is_empty()
-        if code in _OF_NOTE and not explained:
+        code = note["code"]
+        if code in _OF_NOTE and not said_otherwise.get(code):
             evidence = (Evidence(note["file"], note["line"]),) if note["file"] else ()
-            yield Notice(code, _OF_NOTE[code].format(**note), evidence, urgent=code == "different_runs")
+            shown = "different_runs" if code == "other_stderr" else code
+            yield Notice(shown, _OF_NOTE[code].format(**note), evidence, urgent=shown == "different_runs")
 
 
 def _hidden(frames: Frames) -> Iterator[Notice]:

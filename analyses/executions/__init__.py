@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from moetrace.analyses.executions import from_log, from_trace, producer
+from moetrace.analyses.executions import from_log, from_trace, interleaving, producer
 from moetrace.analyses.executions.join import join
 from moetrace.analyses.executions.totals import decisions
 from moetrace.analyses.frames import FrameSource
@@ -23,6 +23,10 @@ def assemble(logs: Sequence[Log], parsed: Mapping[str, pl.DataFrame]) -> dict[st
     logged = from_log.read(logs, frames["facts"], frames["graph_messages"])
     facts = producer.from_telemetry(logs) if logs else []
     notes = _log_notes(logged) if logged else []
+    if any(
+        interleaving.has_silent_process(frames["facts"], frames["timings"], log.file, log.marks["line"]) for log in logs
+    ):
+        notes.append(("silent_process", None, None))
     built: dict[str, FrameSource] = {}
     if frames["kernels"].height or frames["hidden_graphs"].height:
         traced = from_trace.read(frames, _stated(frames["facts"], logged))
@@ -38,7 +42,11 @@ def assemble(logs: Sequence[Log], parsed: Mapping[str, pl.DataFrame]) -> dict[st
             "kernels": traced.labelled_kernels(executions),
         }
         facts += producer.from_kernels(traced.lanes.names)
+        if joined.steps["start_ns"].null_count() == 0:
+            notes = [note for note in notes if note[0] != "steps_estimated"]
         notes += joined.notes
+        if frames["api_calls"].is_empty() and joined.steps.filter(pl.col("line").is_null(), mode="eager").height:
+            notes.append(("no_api_calls", None, None))
     elif logged:
         built = {
             "executions": partial(_logged_executions, logged),

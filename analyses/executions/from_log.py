@@ -5,23 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from moetrace.analyses.executions import log_blocks
-from moetrace.analyses.executions.log_template import Template, read_block
+from moetrace.analyses.executions import interleaving, log_blocks
+from moetrace.analyses.executions.log_patterns import read_patterns
 from moetrace.analyses.executions.totals import STEADY_STEPS, with_steady
 from moetrace.parsers.log.reader import Log
-from moetrace.parsers.schemas import DECISION
-
-_OFFSETS = dict.fromkeys(("template", "launch_offset", "mmvq_offset", "graph_offset"), pl.UInt32())
-_TEMPLATE = pl.Schema(
-    {name: dtype for name, dtype in DECISION.items() if name not in ("mode", "source")}
-    | {"device": pl.Int64()}
-    | _OFFSETS
-)
-_PATTERN = pl.Schema(
-    {"pattern": pl.UInt64(), "template": pl.UInt32(), "shape": pl.Int64(), "executions": pl.Int64()}
-    | {"width": pl.Int64(), "launched": pl.Boolean(), "irregular": pl.Boolean()}
-)
-_PATTERNS_SAMPLED = 400
 
 
 @dataclass(frozen=True)
@@ -74,9 +61,12 @@ def read(logs: Sequence[Log], facts: pl.DataFrame, messages: pl.DataFrame) -> Lo
     starts, estimated = log_blocks.step_starts(marks, of_kind, layers[0] if len(layers) == 1 else None)
     blocks = log_blocks.blocks(marks, starts)
     excused = 2 * sum(log.unread.height for log in logs)
-    if (kinds["event"] != "graph").any() and _interleaved(blocks, marks, kinds, of_kind, excused):
+    if (kinds["event"] != "graph").any() and (
+        any(interleaving.in_banners(facts, log.file, log.marks["line"]) for log in logs)
+        or interleaving.in_blocks(blocks, marks, kinds, of_kind, excused)
+    ):
         return _single_launches(marks, kinds, of_kind, run_files)
-    patterns, templates = _templates(blocks, marks, kinds)
+    patterns, templates = read_patterns(blocks, marks, kinds)
     steps = _located(blocks.join(patterns, on="pattern", maintain_order="left"), marks, run_files)
     steps = _with_replays(steps, marks, messages)
     return Logged(marks, with_steady(steps.with_row_index("step")), templates, estimated=estimated)
@@ -102,43 +92,6 @@ def _merged(logs: Sequence[Log], facts: pl.DataFrame) -> tuple[pl.DataFrame, pl.
     if not files:
         return pl.DataFrame(), pl.DataFrame(), pl.Series()
     return pl.concat(all_marks, how="diagonal", rechunk=True), pl.concat(all_kinds), pl.Series(files)
-
-
-def _templates(blocks: pl.DataFrame, marks: pl.DataFrame, kinds: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    events, prints_mmvq = kinds.rows(named=True), "mmvq" in kinds["event"]
-    shapes: dict[object, int] = {}
-    patterns, executions = [], []
-    distinct = blocks.unique("pattern", keep="first", maintain_order=True).select("pattern", "first_row", "rows")
-    for number, (pattern, first, rows) in enumerate(distinct.iter_rows()):
-        block = [events[kind] for kind in marks["kind"].slice(first, rows)]
-        template = read_block(block, prints_mmvq=prints_mmvq, ends_log=first + rows == marks.height)
-        shape = shapes.setdefault(_shape(block, template), len(shapes))
-        width = max((row["width"] for row in template.executions), default=None)
-        patterns.append(
-            (pattern, number, shape, len(template.executions), width, template.launched, template.irregular)
-        )
-        executions += [row | {"template": number} for row in template.executions]
-    return pl.DataFrame(patterns, _PATTERN, orient="row"), pl.DataFrame(executions, _TEMPLATE)
-
-
-def _shape(block: Sequence[dict[str, object]], template: Template) -> object:
-    scanned = tuple((line["name"], line["type"], line["width"]) for line in block if line["event"] == "graph")
-    return scanned or tuple((row["node"], row["type"], row["width"]) for row in template.executions)
-
-
-def _interleaved(
-    blocks: pl.DataFrame, marks: pl.DataFrame, kinds: pl.DataFrame, of_kind: pl.DataFrame, excused: int
-) -> bool:
-    """One writer repeats a few well-formed blocks. Two make ever new ones that start in mid-model or do not add up."""
-    distinct = blocks.slice(1, max(blocks.height - 2, 0)).unique("pattern", keep="first", maintain_order=True)
-    sample = distinct.head(_PATTERNS_SAMPLED)
-    patterns = _templates(sample, marks, kinds)[0]
-    launched = pl.col("launched")
-    never_captured = ~launched.any().over("shape") & (launched.cum_sum() > 0)
-    odd = patterns.filter(pl.col("irregular") | never_captured).height - excused
-    first_ranks = of_kind["rank"].gather(marks["kind"].gather(sample["first_row"])).drop_nulls() // 2
-    starts_anywhere = "graph" not in kinds["event"] and first_ranks.n_unique() - excused >= 3
-    return starts_anywhere or (odd >= 3 and odd >= sample.height / 5)
 
 
 def _located(steps: pl.DataFrame, marks: pl.DataFrame, run_files: pl.Series) -> pl.DataFrame:
@@ -195,7 +148,7 @@ def _single_launches(marks: pl.DataFrame, kinds: pl.DataFrame, of_kind: pl.DataF
     named = kinds[marks["kind"].value_counts().filter(pl.col("count") >= STEADY_STEPS)["kind"]].drop_nulls("name")
     marks = marks.filter((kinds["event"] != "graph").gather(marks["kind"]))
     blocks = log_blocks.blocks(marks, log_blocks.launch_starts(marks, of_kind))
-    patterns, templates = _templates(blocks, marks, kinds)
+    patterns, templates = read_patterns(blocks, marks, kinds)
     launches = _located(blocks.join(patterns, on="pattern", maintain_order="left"), marks, run_files).with_columns(
         source_row="first_row",
         step=pl.lit(None, pl.Int64),

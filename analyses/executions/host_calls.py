@@ -6,6 +6,7 @@ _KINDS = {
     "wait": r"^cu(da)?(Stream|Event)Synchronize",  # cuBLAS waits for the whole device in mid-step, on first use
     "begin_capture": r"^cu(da)?StreamBeginCapture",
     "end_capture": r"^cu(da)?StreamEndCapture",
+    "graph_setup": r"^cu(da)?(StreamEndCapture|GraphInstantiate|GraphExecUpdate)",
     "graph_launch": r"^cu(da)?GraphLaunch",
     "launch": r"^cu(da)?Launch(Cooperative)?Kernel",
 }

@@ -8,7 +8,7 @@ _LONGEST_NAMELESS_STEP = 256
 
 
 def traits(kinds: pl.DataFrame) -> pl.DataFrame:
-    """What the cuts need of each kind of line. Within a step, `rank` never falls."""
+    """What the cuts need of each kind of line. Within a step, `rank` never falls; it is odd for a down."""
     is_down = pl.col("name").str.contains("down") | (pl.col("ne11") > 1)
     number = pl.col("name").str.extract(r"(\d{1,8})\D*$").cast(pl.Int32).fill_null(0)
     return kinds.select(
@@ -75,7 +75,8 @@ def _dispatch_starts(lines: pl.DataFrame, of_kind: pl.DataFrame, layers: int | N
     restarts = ((pl.col("rank") < before("rank")) | (pl.col("name") == before("name"))).fill_null(False)
     restart, fused = lines.select(restart=restarts, fused=_is_fused()).get_columns()
     # A fused gate and up has no name, and belongs with the down that follows it.
-    starts = (restart & ~fused.shift(fill_value=False)) | (fused & restart.shift(-1, fill_value=False))
+    early = restart & fused.shift(fill_value=False) & (lines["rank"] % 2 == 1).fill_null(False)
+    starts = (restart & ~early) | early.shift(-1, fill_value=False)
     if not (fused & fused.shift(1) & fused.shift(2)).any():
         return starts, False
     return starts | _nameless_starts(fused, of_kind["width"].gather(lines["kind"]), layers), True

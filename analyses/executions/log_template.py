@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from moetrace.rules.ggml_types import is_quantized
@@ -149,6 +149,12 @@ def _role(line: Fields) -> str | None:
 
 def _fill_from_neighbours(executions: list[Fields]) -> None:
     """A fused launch is of the same layer, and so the same experts, as the down that follows it."""
+    for (nameless, _), group in groupby(
+        executions, lambda row: (row["node"] is None and not row["role"], row["width"])
+    ):
+        rows = list(group)
+        for down in rows[1::2] if nameless and len(rows) % 2 == 0 else ():  # every node fused with a bias
+            down["role"] = "down"
     for fused, down in pairwise(executions):
         if fused["fused"] and fused["role"] != "down" and down["role"] == "down" and fused["width"] == down["width"]:
             known = {"role": "gate_up", "ne11": 1} | {key: down[key] for key in ("layer", "n_experts", "top_k")}

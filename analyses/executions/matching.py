@@ -47,6 +47,22 @@ def comparable(logged: pl.DataFrame, traced: pl.DataFrame) -> tuple[pl.DataFrame
     return logged.with_columns(kind=kind), traced.with_columns(kind=kind)
 
 
+def doubled(logged: pl.DataFrame, traced: pl.DataFrame, matches: Matches) -> pl.Series:
+    """The `log_row`s that went unmatched in the same gap as traced executions, and so are most likely those again."""
+    pairs = pl.concat(matches.pairs)
+    run = pl.col("pid").replace_strict(matches.runs, default=None, return_dtype=pl.Int64)
+    gap = pl.col("matched").forward_fill().over("run").fill_null(-1).alias("gap")
+
+    def unmatched(rows: pl.DataFrame, key: str) -> pl.DataFrame:
+        rows = rows.join(pairs.select(key, matched="log_row"), on=key, how="left", maintain_order="left")
+        return rows.with_columns(gap).filter(pl.col("matched").is_null())
+
+    in_trace = unmatched(traced.with_columns(run=run), "trace_row").drop_nulls("first").group_by("run", "gap").len()
+    in_log = unmatched(logged, "log_row").join(in_trace, on=["run", "gap"], maintain_order="left")
+    distance = pl.when(pl.col("gap") < 0).then(pl.int_range(pl.len()).reverse()).otherwise(pl.int_range(pl.len()))
+    return in_log.filter(distance.over("run", "gap") < pl.col("len"))["log_row"]
+
+
 def by_order(logged: pl.DataFrame, traced: pl.DataFrame) -> Matches:
     """Gives each process the first run that fits it."""
     runs = {run: rows for (run,), rows in logged.partition_by("run", as_dict=True).items()}
@@ -89,24 +105,43 @@ def _by_id(logged: pl.DataFrame, traced: pl.DataFrame) -> pl.DataFrame | None:
 def _attempts(
     logged: pl.DataFrame, traced: pl.DataFrame
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame, alignment.Alignment | None]]:
-    yield logged, traced, alignment.contained(*_spelled(logged, traced, mark_steps=True))
-    plain = _spelled(logged, traced, mark_steps=False)
-    yield logged, traced, alignment.contained(*plain)
+    """From the strictest way of lining the two up to the most lenient."""
+    readings = list(_readings(logged, traced))
+    for mark_steps in (True, False):
+        for sides in readings:
+            yield *sides, alignment.contained(*_spelled(*sides, mark_steps=mark_steps))
+    # A log that starts inside a capturing step cannot fill in that step's replays, which leaves a gap after it.
+    rest = logged.filter(pl.col("step") != pl.first("step"))
+    yield rest, readings[0][1], alignment.contained(*_spelled(rest, readings[0][1], mark_steps=False))
+    if not logged["graph_line"].count():  # without its graph lines, a log lacks the replays
+        walked = traced.filter(pl.col("mode") != "replay")
+        yield logged, walked, alignment.contained(*_spelled(logged, walked, mark_steps=False))
     if traced["hides_graphs"].any():
         # A capture that is never replayed looks eager in a log, and has no kernels here.
         logged, traced = logged.filter(mode="eager"), traced.filter(mode="eager")
         plain = _spelled(logged, traced, mark_steps=False)
         yield logged, traced, alignment.contained(*plain) or alignment.resynchronised(*plain, log_may_skip=True)
     else:
-        yield logged, traced, alignment.resynchronised(*plain)
+        yield *readings[-1], alignment.resynchronised(*_spelled(*readings[-1], mark_steps=False))
+
+
+def _readings(logged: pl.DataFrame, traced: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Where the trace cannot tell a graph's first launch from a replay, both are tried."""
+    mode = pl.col("mode")
+    if traced["mode"].has_nulls():
+        yield logged, traced.with_columns(mode.fill_null("replay"))
+        yield logged, traced.with_columns(mode.fill_null("capture"))
+        logged, traced = (
+            side.with_columns(mode.fill_null("replay").replace("capture", "replay")) for side in (logged, traced)
+        )
+    yield logged, traced
 
 
 def _spelled(logged: pl.DataFrame, traced: pl.DataFrame, *, mark_steps: bool) -> tuple[str, str]:
     """Marking the end of each step fixes the layer where a trace starts in mid-step."""
     ends_step = pl.col("step").ne_missing(pl.col("step").shift(-1)) if mark_steps else pl.lit(False)
-    # A log can miss that a step was a capture, and a trace without API calls that it was a replay.
-    mode = pl.col("mode").ne_missing("eager") if traced["mode"].has_nulls() else pl.col("mode").eq_missing("replay")
-    symbol = pl.struct("kind", mode, ends_step.alias("ends_step")).hash()
+    is_replay = pl.col("mode").eq_missing("replay")  # a log can miss that a step was a capture
+    symbol = pl.struct("kind", is_replay, ends_step.alias("ends_step")).hash()
     sides = [side.select(symbol).to_series() for side in (logged, traced)]
     symbols = pl.concat(sides).unique()
     characters = pl.Series([chr(_FIRST_CHARACTER + index % 0x100000) for index in range(len(symbols))], dtype=pl.String)

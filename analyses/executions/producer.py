@@ -47,6 +47,8 @@ def from_kernels(names: pl.DataFrame) -> list[Fact]:
     if "own" in families or ("grouped" in families and not (named and named[0] == "lucebox")):
         named = ("lucebox", 3)
     facts: list[Fact] = [("ggml_kernels", None, None)] if families.intersection(_GGML_FAMILIES) else []
+    if names["base"].str.starts_with("topk_moe").any():
+        facts.append(("router_kernels", None, None))
     if named is None:
         return facts
     # Four arguments are upstream of before the graph gate changed.

@@ -31,11 +31,10 @@ def numbered(executions: pl.DataFrame, calls: HostCalls) -> pl.DataFrame:
 
 
 def graph_mode(keys: pl.Series, calls: HostCalls) -> pl.Series:
-    """A launch is its graph's first when a capture has ended since the launch before. Null without API calls."""
-    if not calls.known:
-        return pl.repeat(None, len(keys), dtype=pl.String, eager=True)
-    captures = calls.nearest("end_capture", keys) > calls.nearest("graph_launch", keys)
-    return pl.Series(["replay", "capture"]).gather(captures.cast(pl.UInt32))
+    """A launch is its graph's first when a graph was set up since the launch before. Null if the trace starts there."""
+    setup, launch, wait = (calls.nearest(kind, keys) for kind in ("graph_setup", "graph_launch", "wait"))
+    starts_trace = (setup == launch) & (launch == wait)
+    return pl.Series(["replay", "capture"]).gather((setup > launch).cast(pl.UInt32).set(starts_trace, None))
 
 
 def steps(executions: pl.DataFrame, kernels: pl.DataFrame, calls: HostCalls) -> pl.DataFrame:
@@ -62,7 +61,8 @@ def steps(executions: pl.DataFrame, kernels: pl.DataFrame, calls: HostCalls) -> 
             pl.min("start_ns"), end_ns=(pl.col("start_ns") + pl.col("duration_ns")).max(), gpu_ns=pl.sum("duration_ns")
         )
     )
-    return rows.join(times, on="step", how="left", maintain_order="left").drop("last_key")
+    rows = rows.join(times, on="step", how="left", maintain_order="left").drop("last_key")
+    return rows.with_columns(merges_steps=eager & (not calls.known))
 
 
 def hidden_steps(hidden: pl.DataFrame, seen: pl.DataFrame, calls: HostCalls) -> pl.DataFrame:

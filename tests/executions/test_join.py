@@ -171,3 +171,58 @@ def test_one_expert_per_token_is_told_from_dense_work(database, log_text, tmp_pa
     capture = moetrace.load(path, written(tmp_path, text.replace("top_k=8", "top_k=1").replace("ne11=8", "ne11=1")))
     assert timed(capture, *FACTS).equals(expected)
     assert capture.executions["line"].count() == expected.height
+
+
+@pytest.mark.parametrize("nth", [0, 3, 5])
+def test_a_trace_that_starts_between_a_capture_and_its_launch(database, nth):
+    path = database("grouped-on")
+    whole = moetrace.load(path)
+    step = whole.steps.filter(mode="capture")["start_ns"][nth]
+    launch = whole.api_calls.filter(pl.col("start_ns") < step, name="cudaGraphLaunch")["start_ns"].max()
+    part = moetrace.load(keep_between(path, launch, 2**62))
+    assert part.executions.height == 603
+    assert timed(part, *FACTS, "line").equals(timed(whole, *FACTS, "line").filter(pl.col("start_ns") >= step))
+
+
+@pytest.mark.parametrize("lines", range(270, 400, 13))
+def test_a_log_that_starts_anywhere_doubles_nothing(database, log_text, tmp_path, lines):
+    tail = "".join(log_text("grouped-on").splitlines(keepends=True)[-lines:])
+    capture = moetrace.load(database("grouped-on"), written(tmp_path, tail))
+    assert (capture.executions.height, capture.steps.height) == (603, 68)
+
+
+def test_a_log_without_its_graph_lines_takes_the_replays_from_the_trace(database, log_text, tmp_path):
+    path = database("mixed-types-flag-true")
+    capture = moetrace.load(path, written(tmp_path, re.sub(".*event=graph.*\n", "", log_text("mixed-types-flag-true"))))
+    assert timed(capture, *FACTS).equals(timed(moetrace.load(path), *FACTS))
+    assert (capture.executions.height, moetrace.explain(capture)["cuda_graph"].state) == (279, "engaged")
+
+
+@pytest.mark.parametrize(
+    ("log", "trace", "code"),
+    [
+        ("grouped-off-nvtx", "late-start", "different_runs"),
+        ("mixed-types", "no-telemetry", "different_runs"),
+        ("upstream-q4km", "grouped-on", "report_has_telemetry"),
+    ],
+)
+def test_a_log_is_held_against_the_reports_own_stderr(capture_folder, log, trace, code):
+    capture = moetrace.load(next(capture_folder(log).glob("stderr.log*")), capture_folder(trace) / "trace.sqlite.xz")
+    assert code in warnings(capture)
+
+
+def test_processes_that_take_turns_by_whole_steps_are_noticed(log_text, tmp_path):
+    start, tag, telemetry = log_text("mixed-types").partition("[dflash-mmid]")
+    banner, mark, load = start.partition("llama_model_load")
+    capture = moetrace.load(written(tmp_path, banner * 2 + (mark + load) * 2 + (tag + telemetry) * 2))
+    assert "shared_stderr" in warnings(capture)
+
+
+def test_a_launchers_banner_is_no_second_writer(log_text, tmp_path):
+    text = log_text("mixed-types")
+    assert not warnings(moetrace.load(written(tmp_path, text.partition("llama_model_load")[0] + text)))
+
+
+def test_without_api_calls_eager_steps_cannot_be_counted(database):
+    capture = moetrace.load(edit(database("upstream-q4km"), "DROP TABLE CUPTI_ACTIVITY_KIND_RUNTIME"))
+    assert (moetrace.explain(capture)["cuda_graph"].state, warnings(capture)) == ("unknown", {"no_api_calls"})

@@ -172,3 +172,18 @@ def test_public_logs(shared, file, expected, warning):
     explanation = explained(shared / "cases" / "public" / file)
     assert outcome(explanation) == expected
     assert [notice.code for notice in explanation.warnings] == ([warning] if warning else [])
+
+
+def test_a_log_cannot_tell_whether_a_second_step_was_captured(capture_folder, log_text, tmp_path):
+    starts = moetrace.load(capture_folder("graph-churn") / "stderr.log.xz").steps["line"]
+    lines = log_text("graph-churn").splitlines(keepends=True)
+    wide, narrow = (lines[starts[step] - 1 : starts[step + 1] - 1] for step in (2, 3))
+    (tmp_path / "log").write_text("".join(wide * 2 + narrow * 2) * 6)
+    assert outcome(explained(tmp_path / "log"))[1] == ("unknown", {"never_stable", "recaptured"})
+
+
+def test_the_splits_of_one_model_are_not_a_changing_shape(capture_folder, log_text, tmp_path):
+    starts = moetrace.load(capture_folder("graph-churn") / "stderr.log.xz").steps["line"]
+    step = "".join(log_text("graph-churn").splitlines(keepends=True)[starts[3] - 1 : starts[4] - 1])
+    (tmp_path / "log").write_text((step + re.sub(r"-(\d) ", r"-1\1 ", step)) * 8)
+    assert blocker(explained(tmp_path / "log"), "cuda_graph", "never_stable").basis == "suspected"

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -83,3 +84,29 @@ def test_a_misspelt_variable_is_refused(cli, capture_folder):
 def test_runs_with_different_settings_cannot_be_predicted(capture_folder):
     logs = [capture_folder(name) / "stderr.log.xz" for name in ("mixed-types", "mixed-types-flag-true")]
     assert moetrace.whatif(moetrace.load(*logs), {GROUPED: "1"}).explanation["grouped"].state == "unknown"
+
+
+def test_a_log_without_a_banner_is_first_taken_for_nvidia(capture_folder, log_text, tmp_path):
+    (tmp_path / "log").write_text("".join(re.findall(r"\[dflash.*\n", log_text("generic"))))
+    bare, whole = (
+        moetrace.whatif(moetrace.load(path), {GROUPED: "1"}) for path in (tmp_path / "log", capture_folder("generic"))
+    )
+    assert bare.executions.equals(whole.executions)
+    assert "device_assumed" in [notice.code for notice in bare.explanation.warnings]
+
+
+def test_a_predicted_fallback_vetoes_its_graph(log_text, tmp_path):
+    text = re.sub(r"type=\w+", "type=iq1_m", log_text("grouped-on")).replace("=grouped", "=moe reason=unsupported_type")
+    (tmp_path / "log").write_text(text)
+    prediction = moetrace.whatif(moetrace.load(tmp_path / "log"), {"DFLASH_CUDA_MMVQ_MOE_KERNEL": "0"})
+    assert set(prediction.executions.filter(width=16)["path"]) == {"sync_fallback"}
+    assert prediction.explanation["cuda_graph"].state == "partial"
+
+
+def test_a_down_that_fused_only_its_bias_is_not_parted(capture_folder, log_text, tmp_path):
+    (tmp_path / "log").write_text(re.sub(r".*event=dispatch.*path=mmvq\n", "", log_text("graphs-disabled")))
+    unfused = {"GGML_CUDA_DISABLE_FUSION": "1"}
+    biased, plain = (
+        moetrace.whatif(moetrace.load(path), unfused) for path in (tmp_path / "log", capture_folder("graphs-disabled"))
+    )
+    assert biased.executions.equals(plain.executions)

@@ -1,0 +1,47 @@
+"""Which steps would run from a graph under other settings."""
+
+import polars as pl
+
+from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.dispatch.graph_gates import with_eligibility, with_repeats
+from moetrace.parsers.schemas import SCHEMAS, conform
+from moetrace.rules.graphs import process_blockers
+from moetrace.rules.node import Setup
+
+_SHAPE = ("run", "shape")
+
+
+def with_modes(
+    steps: pl.DataFrame, observed: pl.DataFrame, decisions: pl.DataFrame, context: Context, old: Setup, new: Setup
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A shape keeps its modes unless a gate changes for it. Then it warms up, captures and replays by the rules."""
+    steps = steps.with_columns(start_ns=None, end_ns=None, gpu_ns=None).cast(SCHEMAS["steps"])
+    if process_blockers(new):
+        eager = pl.lit("eager").alias("mode")
+        return steps.with_columns(eager), decisions.with_columns(eager, graph_line=pl.lit(None, pl.Int64))
+
+    def allowed(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+        return with_eligibility(rows, context).group_by(_SHAPE).agg(pl.col("eligible").all().alias(name))
+
+    gates = allowed(observed, "was").join(allowed(decisions, "now"), on=_SHAPE)
+    changed = gates.filter((pl.col("was") & (not process_blockers(old))) != pl.col("now"))
+    if changed.is_empty() or steps.is_empty():
+        return steps, decisions
+    steps, repeat = with_repeats(steps, observed), pl.col("repeat")
+    simulated = (repeat.clip(upper_bound=2) * pl.col("now")).replace_strict(
+        {0: "eager", 1: "capture", 2: "replay"}, default=None
+    )
+    steps = steps.join(changed, on=_SHAPE, how="left", maintain_order="left").with_columns(
+        mode=pl.coalesce(simulated, "mode")
+    )
+    shares = steps.drop_nulls("now").group_by(*_SHAPE, "mode", maintain_order=True).len()
+    shares = shares.with_columns(up_to=(pl.col("len").cum_sum() / pl.sum("len")).over(_SHAPE))
+    shares = shares.with_columns(before=pl.col("up_to").shift(fill_value=0).over(_SHAPE))
+    part = (pl.col("executions") * pl.col("up_to")).round() - (pl.col("executions") * pl.col("before")).round()
+    split = decisions.drop("mode").join(shares, on=_SHAPE, maintain_order="left").with_columns(executions=part)
+    rows = [
+        decisions.join(changed, on=_SHAPE, how="anti"),
+        conform(split.filter(pl.col("executions") > 0), SCHEMAS["decisions"]),
+    ]
+    # The mark that the process scans its graphs, as its graph lines would be.
+    return conform(steps, SCHEMAS["steps"]), pl.concat(rows).with_columns(pl.coalesce("graph_line", "line"))

@@ -10,18 +10,18 @@ from moetrace.instrumented import gpu
 from moetrace.instrumented.bench.timing import NODES, Evaluation, as_graph
 from moetrace.instrumented.bench.workload import Workload
 from moetrace.instrumented.matmul.driver import Kernel
-from moetrace.instrumented.matmul.launches import CUDA_FOLDER, WARP, Launch
+from moetrace.instrumented.matmul.launches import CUDA_FOLDER, Launch
 from moetrace.instrumented.matmul.layout import CHUNK, ceil_div
 from moetrace.rules.errors import MoetraceError
 
 READ_SOURCE = gpu.KernelSource(CUDA_FOLDER / "read.cu", "moetrace_read", (("BFLOAT", 0),))
-_CHUNKS_OF_BLOCK = 8 * 256
+_CHUNKS_OF_BLOCK = 2 * 256
 
 
 def plain_read(workload: Workload) -> Evaluation:
     """Each node reads as many bytes of the weights as its experts have, with overlapped launches where the GPU can."""
     chunks, out = int(workload.bytes_read) // CHUNK, workload.operands[0][-1]
-    launch = Launch(READ_SOURCE, (max(1, ceil_div(chunks, _CHUNKS_OF_BLOCK)), 1, 1), (WARP, 8, 1))
+    launch = Launch(READ_SOURCE, (max(1, ceil_div(chunks, _CHUNKS_OF_BLOCK)), 1, 1), (256, 1, 1))
     kernel = Kernel(launch, overlap=gpu.current_gpu().cc >= 900)
     runs = min(NODES, workload.weights[0].data.nbytes // CHUNK // max(chunks, 1))
     starts = [copy.data.data.ptr + CHUNK * chunks * run for run in range(max(runs, 1)) for copy in workload.weights]

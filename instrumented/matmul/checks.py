@@ -1,6 +1,7 @@
 """The types and sizes that the kernels take."""
 
 from dataclasses import dataclass
+from math import sqrt
 from numbers import Integral
 from typing import Any, cast
 
@@ -32,6 +33,21 @@ class SizedNode(Node):
     @property
     def inputs(self) -> int:
         return self.width * self.ne11
+
+    @property
+    def load(self) -> float:
+        """The mean number of pairs that choose one expert."""
+        return self.pairs / self.n_experts
+
+    @property
+    def high_load(self) -> float:
+        """A number of pairs that few experts exceed under uniform routing: two standard deviations above the mean."""
+        return min(self.width, self.load + 2 * sqrt(self.load))
+
+    @property
+    def distinct_experts(self) -> float:
+        """Expected under uniform routing."""
+        return self.n_experts * (1 - max(0, 1 - self.top_k / self.n_experts) ** self.width)
 
 
 def checked(node: Node) -> SizedNode:

@@ -11,7 +11,7 @@ from moetrace.instrumented.gpu import DeviceArray
 from moetrace.instrumented.matmul.checks import SizedNode
 from moetrace.instrumented.matmul.driver import Kernel
 from moetrace.instrumented.matmul.launches import WARP, Launch, Problem, Schedule, source
-from moetrace.instrumented.matmul.layout import aligned, ceil_div, converted_inputs, padded_k, slices, strips
+from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, padded_k, slices, strips
 from moetrace.rules.errors import MoetraceError
 
 _F32, _F16, _BF16 = 0, 2, 14  # cudaDataType
@@ -25,7 +25,7 @@ def schedule(node: SizedNode) -> Schedule:
     ]
     scratch = {"sorted_pairs": 4 * node.pairs, "sorted_out": 4 * node.pairs * node.rows}
     if node.quantized:
-        kernel = source("gather_weights", node, FUSED=False, ALIGNED=aligned(node), CP_ASYNC=True)
+        kernel = source("gather_weights", node, FUSED=False, CP_ASYNC=True)
         launches.append(Launch(kernel, (strips(node), slices(node), 1), (WARP, 1, 1)))
         scratch["dense"] = 2 * node.rows * padded_k(node)
     return Schedule(tuple(launches), scratch | converted_inputs(node, node.pairs))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from moetrace.instrumented.gpu import KernelSource
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.layout import padded_k
 
 CUDA_FOLDER = Path(__file__).parent / "cuda"
 WARP = 32
@@ -17,8 +16,7 @@ class Problem(ctypes.Structure):
 
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("weights", "gate", "x", "ids", "out", "bad_id", "halves", "scales")),
-        *((name, ctypes.c_int) for name in ("n_experts", "rows", "k", "width", "top_k", "ne11", "row_bytes")),
-        ("padded_k", ctypes.c_int),
+        *((name, ctypes.c_int) for name in ("n_experts", "width", "slots")),
     )
 
 
@@ -53,15 +51,15 @@ class Schedule:
 
 
 def structures(node: SizedNode, addresses: dict[str, int]) -> tuple[Problem, TileList]:
-    sizes = {name: getattr(node, name) for name in ("n_experts", "rows", "k", "width", "top_k", "ne11", "row_bytes")}
     pointers = {name: addresses.get(name) for name, kind, *_ in Problem._fields_ if kind is ctypes.c_void_p}
     tiles = TileList(*(addresses.get(name) for name, *_ in TileList._fields_))
-    return Problem(**pointers, **sizes, padded_k=padded_k(node)), tiles
+    return Problem(**pointers, n_experts=node.n_experts, width=node.width, slots=node.top_k), tiles
 
 
 def source(stem: str, node: SizedNode, **defines: int) -> KernelSource:
-    """The kernel in cuda/`stem`.cu, for the node's type."""
+    """The kernel in cuda/`stem`.cu, for the node's type and sizes, at any width."""
     full_name = f"moetrace_{stem}_{node.type}" + "_fused" * bool(defines.get("FUSED"))
     macros: dict[str, int | str] = {"KERNEL_NAME": full_name, "TYPE": node.type, "BFLOAT": int(node.type == "bf16")}
-    macros |= {macro: int(value) for macro, value in defines.items()}
+    sizes = {"ROWS": node.rows, "K": node.k, "ROW_BYTES": node.row_bytes, "TOP_K": node.top_k}
+    macros |= {macro: int(value) for macro, value in (sizes | {"SHARED_INPUT": node.ne11 == 1} | defines).items()}
     return KernelSource(CUDA_FOLDER / f"{stem}.cu", full_name, tuple(macros.items()))

@@ -5,14 +5,18 @@ from moetrace.instrumented.matmul import fallback, floats, mmq, mmvq
 from moetrace.instrumented.matmul.checks import checked
 from moetrace.instrumented.matmul.launches import Schedule
 from moetrace.instrumented.matmul.plan import Plan
+from moetrace.instrumented.matmul.stream_shape import stream_shape
+from moetrace.instrumented.matmul.tiles import tile_shape
 
 
 def schedule_of(plan: Plan, gpu: Gpu) -> Schedule:
-    node = checked(plan.node)
+    node, options = checked(plan.node), plan.options
     if plan.variant:
-        return mmvq.schedule(node, plan.variant, plan.options, gpu)
+        return mmvq.schedule(node, plan.variant, options, gpu, stream_shape(node, plan.variant, gpu))
     if plan.path == "mmq":
-        return mmq.schedule(node, plan.options, gpu)
+        return mmq.schedule(node, options, gpu, tile_shape(node, options, gpu))
+    if options.shared_tiles:
+        return floats.tiled(node, options, gpu, tile_shape(node, options, gpu))
     if plan.path == "mmf":
-        return floats.mmf(node, plan.options, gpu)
+        return floats.untiled(node, options)
     return floats.mmvf(node) if plan.path == "mmvf" else fallback.schedule(node)

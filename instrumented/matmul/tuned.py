@@ -4,22 +4,36 @@ from moetrace.instrumented.matmul.checks import SizedNode
 from moetrace.rules import grouped
 from moetrace.rules.producers import LUCEBOX
 
+_ACTIVATION_BYTES = 128 * 1024  # of shared memory that the grouped kernel can spare
+_FEW_REPEATS = 0.8  # distinct experts per pair
+_FEW_BLOCKS = 1024  # about two waves of narrow tiles on a large GPU
+
 
 def path(node: SizedNode) -> str:
-    if node.quantized:
-        return "mmvq" if node.fused or node.width <= grouped.MAX_WIDTH else "mmq"
-    return "mmvf" if node.fused else "mmf"
+    if not node.quantized:
+        alone = node.width == 1 or (node.width <= 4 and node.load <= 1 / 8)
+        return "mmvf" if node.fused or (alone and node.k <= 4096) else "mmf"
+    if node.fused or node.width == 1:
+        return "mmvq"
+    few_repeats = node.distinct_experts > _FEW_REPEATS * node.pairs
+    return "mmvq" if node.width <= grouped.MAX_WIDTH and (_groups_fit(node) or few_repeats) else "mmq"
 
 
 def variant(node: SizedNode) -> str:
-    if node.width == 1:
-        return "single"
-    return "grouped" if node.type in grouped.type_bits(LUCEBOX) and node.pairs <= grouped.MAX_PAIRS else "tokenwise"
+    return "single" if node.width == 1 else "grouped" if _groups_fit(node) else "tokenwise"
+
+
+def _groups_fit(node: SizedNode) -> bool:
+    """Whether there is a grouped kernel, and it has room for most experts' tokens in one lap."""
+    room = max((columns for columns in (2, 4, 8) if 2 * node.k * columns <= _ACTIVATION_BYTES), default=0)
+    return node.type in grouped.type_bits(LUCEBOX) and node.pairs <= grouped.MAX_PAIRS and node.high_load <= 1.25 * room
 
 
 def stream_k(node: SizedNode) -> bool:
-    return False
+    """It pays where a few long blocks would leave the last wave half empty."""
+    return node.k >= 2048 and node.high_load <= 16 and node.distinct_experts * node.rows / 64 < _FEW_BLOCKS
 
 
 def shared_tiles(node: SizedNode) -> bool:
-    return node.pairs > 4 * node.n_experts
+    """Untiled, an expert is read once for every 16 of its tokens, and by the same blocks."""
+    return node.load > 4 and (node.high_load > 16 or node.width > 32)

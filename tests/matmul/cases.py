@@ -1,6 +1,7 @@
 """What the kernel tests share: every way to run a matmul, random operands, and the float64 reference."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pytest
@@ -95,17 +96,20 @@ class Operands:
 def random_operands(node, routing="spread"):
     """`spread` leaves expert 1 without a token; `one_expert` sends every pair to the last."""
     random = np.random.default_rng(node.width)
-    blocks = node.n_experts * node.rows * node.k // max(8, ggml_types.TYPES[node.type].block_size)
-
-    def matrices(seed):
-        return random_blocks(node.type, blocks, node.k, seed).view(np.uint8).reshape(node.n_experts, node.rows, -1)
 
     ids = np.array([random.permutation(np.delete(np.arange(node.n_experts), 1)) for _ in range(node.width)], np.int32)
     ids = np.ascontiguousarray(ids[:, : node.top_k])
     if routing == "one_expert":
         ids[:] = node.n_experts - 1
     x = random.standard_normal((node.width, node.ne11, node.k), np.float32)
-    return Operands(matrices(1), matrices(2) if node.fused else None, x, ids)
+    weights, gate = (_matrices(node.type, node.n_experts, node.rows, node.k, seed) for seed in (1, 2))
+    return Operands(weights, gate if node.fused else None, x, ids)
+
+
+@cache
+def _matrices(type_name, n_experts, rows, k, seed):
+    blocks = n_experts * rows * k // max(8, ggml_types.TYPES[type_name].block_size)
+    return random_blocks(type_name, blocks, k, seed).view(np.uint8).reshape(n_experts, rows, -1)
 
 
 def reference(type_name, operands):

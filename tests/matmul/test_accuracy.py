@@ -1,6 +1,8 @@
 """Every path, type and switch on a GPU, against float64. Run this file under compute-sanitizer too."""
 
 from dataclasses import replace
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -37,28 +39,42 @@ def small_gpu(monkeypatch):
     monkeypatch.setattr(gpu, "current_gpu", lambda: small)
 
 
-def check(way, type_name, make_node, record_property):
+# Apart, because racecheck takes long over the widest.
+CASES = [
+    pytest.param(WAYS[name], type_name, widths, id=f"{name}-{type_name}-{label}")
+    for name, type_name in WAYS_AND_TYPES
+    for label, widths in (("narrow", set(WAYS[name].widths) - {512}), ("wide", set(WAYS[name].widths) & {512}))
+    if widths
+]
+
+
+@cache
+def operands_and_reference(node, routing):
+    operands = random_operands(node, routing)
+    return operands, reference(node.type, operands)
+
+
+def worst_error(way, nodes):
     errors = []
-    for width in way.widths:
-        node = make_node(type_name, width, way.fused)
-        for routing in ("spread", "one_expert"):
-            operands = random_operands(node, routing)
-            out, matmul = run_on_gpu(node, way.options, operands)
-            matmul.check_ids()
-            errors.append(error(out, reference(type_name, operands)))
-            assert errors[-1] <= MOST_ERROR, (width, routing)
-    record_property("error", float(max(errors)))
+    for node, routing in product(nodes, ("spread", "one_expert")):
+        operands, expected = operands_and_reference(node, routing)
+        out, matmul = run_on_gpu(node, way.options, operands)
+        matmul.check_ids()
+        errors.append(error(out, expected))
+    return float(np.max(errors))
 
 
-@pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)
-def test_even_sizes(way, type_name, record_property):
-    check(WAYS[way], type_name, even_node, record_property)
+@pytest.mark.parametrize(("way", "type_name", "widths"), CASES)
+def test_even_sizes(way, type_name, widths, record_property):
+    record_property("error", worst := worst_error(way, [even_node(type_name, width, way.fused) for width in widths]))
+    assert worst <= MOST_ERROR
 
 
-@pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)
+@pytest.mark.parametrize(("way", "type_name", "widths"), CASES)
 @pytest.mark.usefixtures("small_gpu")
-def test_ragged_sizes(way, type_name, record_property):
-    check(WAYS[way], type_name, ragged_node, record_property)
+def test_ragged_sizes(way, type_name, widths, record_property):
+    record_property("error", worst := worst_error(way, [ragged_node(type_name, width, way.fused) for width in widths]))
+    assert worst <= MOST_ERROR
 
 
 @pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))

@@ -39,6 +39,7 @@ def run(way, node, operands):
         ("mmq_stream_k", "q4_K", ragged_node, 40),
         ("mmq_split_empty_tiles", "q4_K", ragged_node, 40),
         ("mmq_no_cp_async", "q6_K", ragged_node, 17),
+        ("mmq_plain", "q4_0", even_node, 9),
         ("mmvf_fused", "f16", ragged_node, 2),
         ("mmf_one_warp", "bf16", ragged_node, 17),
         ("mmf_tiles", "f16", ragged_node, 40),

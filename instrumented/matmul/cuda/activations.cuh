@@ -25,9 +25,13 @@ struct Eight {
 };
 
 // The first of the eight values that go to a chunk (16 bytes) of a line of halves: the inverse of position().
-inline int source_of(int chunk) { return chunk / 32 * 256 + Format::offset(chunk % 8 / 2, chunk % 32 / 8 * 2 + chunk % 2); }
+inline int source_of(int chunk) {
+    return chunk / 32 * 256 + Format::offset(chunk % 8 / 2, chunk % 32 / 8 * 2 + chunk % 2);
+}
 
-inline float largest_of_warp(float value) { return __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(value))); }
+inline float largest_of_warp(float value) {
+    return __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(value)));
+}
 
 inline float largest_of_quad(float value) {
     value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 1));
@@ -47,17 +51,18 @@ struct Scale {
 // The whole block converts one row of x, under one scale, into row `to` of p.halves.
 inline void convert_row(const Problem& p, int input, int to) {
     __shared__ float of_warps[32];
-    const float* row = p.x + u64(input) * p.k;
-    const int chunks = p.padded_k / 8, threads = 32 * warps();
+    const float* row = p.x + u64(input) * K;
+    const int chunks = PADDED_CHUNKS, threads = 32 * warps();
     float largest = 0;
 #pragma unroll 4
-    for (int chunk = thread(); chunk < chunks; chunk += threads) largest = fmaxf(largest, Eight(row, 8 * chunk, p.k).largest());
+    for (int chunk = thread(); chunk < chunks; chunk += threads)
+        largest = fmaxf(largest, Eight(row, 8 * chunk, K).largest());
     largest = largest_of_warp(largest);
     if (lane() == 0) of_warps[warp()] = largest;
     __syncthreads();
     const Scale scale(largest_of_warp(lane() < warps() ? of_warps[lane()] : 0.0f));
 #pragma unroll 4
     for (int chunk = thread(); chunk < chunks; chunk += threads)
-        p.halves[u64(to) * chunks + chunk] = Eight(row, source_of(chunk), p.k).halves(scale.apply);
+        p.halves[u64(to) * chunks + chunk] = Eight(row, source_of(chunk), K).halves(scale.apply);
     if (thread() == 0) p.scales[to] = scale.undo;
 }

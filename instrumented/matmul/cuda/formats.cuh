@@ -15,9 +15,13 @@ constexpr int position(int part, int step) { return step / 2 * 8 + part * 2 + st
 struct Words {
     const u32* aligned;
     u32 pick;
+    bool whole;  // known at compile time to need no second word, which may lie past the line
     Words() = default;
-    Words(const u8* line, int at) : aligned((const u32*)(line + (at & ~3))), pick(at & 2 ? 0x5432 : 0x3210) {}
-    u32 operator[](int i) const { return __byte_perm(aligned[i], aligned[i + 1], pick); }
+    Words(const u8* line, int at, bool at_is_constant = false)
+        : aligned((const u32*)(line + (at & ~3))),
+          pick(at & 2 ? 0x5432 : 0x3210),
+          whole(at_is_constant && at % 4 == 0) {}
+    u32 operator[](int i) const { return whole ? aligned[i] : __byte_perm(aligned[i], aligned[i + 1], pick); }
 };
 
 inline u32 half_at(const u8* line, int at) { return twice(*(const u16*)(line + at), 0); }
@@ -28,7 +32,8 @@ inline u32 two_bytes(u32 word, u32 pick, u32 zero) {
 }
 
 inline uint4 from_bytes(u32 a, u32 b, u32 zero) {
-    return {two_bytes(a, 0x4240, zero), two_bytes(a, 0x4341, zero), two_bytes(b, 0x4240, zero), two_bytes(b, 0x4341, zero)};
+    return {two_bytes(a, 0x4240, zero), two_bytes(a, 0x4341, zero), two_bytes(b, 0x4240, zero),
+            two_bytes(b, 0x4341, zero)};
 }
 
 inline uint4 from_nibbles(u32 a, u32 b, int high, u32 zero) {
@@ -37,14 +42,17 @@ inline uint4 from_nibbles(u32 a, u32 b, int high, u32 zero) {
     return {two(a), two(a >> 8), two(b), two(b >> 8)};
 }
 
-inline uint4 scaled(uint4 q, u32 scale) { return {mul2(q.x, scale), mul2(q.y, scale), mul2(q.z, scale), mul2(q.w, scale)}; }
+inline uint4 scaled(uint4 q, u32 scale) {
+    return {mul2(q.x, scale), mul2(q.y, scale), mul2(q.z, scale), mul2(q.w, scale)};
+}
 
 struct Quantized {
     static constexpr int STEPS = 8;
     static constexpr bool INTERLEAVED = true;
 };
 
-// d, dmin, then eight 6-bit scales and minimums in 12 bytes. A lane takes two sub-blocks of 32, which share their bytes.
+// d, dmin, then eight 6-bit scales and minimums in 12 bytes. A lane takes two sub-blocks of 32, which share their
+// bytes.
 struct WithMinimums : Quantized {
     u32 scales, minimums;
     static int offset(int part, int step) { return 64 * part + 32 * (step % 2) + 8 * (step / 2); }
@@ -125,7 +133,8 @@ struct q6_K : Quantized {
         const int half = step / 4, quarter = step % 4;
         const auto join = [&](int i) {
             const u32 low = words[2 * half + quarter % 2][i], top = words[4 + half][i];
-            return and_or(low >> 4 * (quarter / 2), 0x0f0f0f0f, (quarter < 3 ? top << (4 - 2 * quarter) : top >> 2) & 0x30303030);
+            return and_or(low >> 4 * (quarter / 2), 0x0f0f0f0f,
+                          (quarter < 3 ? top << (4 - 2 * quarter) : top >> 2) & 0x30303030);
         };
         return scaled(from_bytes(join(0), join(1), 32), twice(scales[step / 2], step % 2));
     }
@@ -141,7 +150,7 @@ template <int BLOCK_BYTES> struct SmallBlocks : Quantized {
         line += 2 * BLOCK_BYTES * part();
         for (int i = 0; i < 2; ++i) {
             d[i] = half_at(line, skew + i * BLOCK_BYTES);
-            quants[i] = Words(line, skew + i * BLOCK_BYTES + 2);
+            quants[i] = Words(line, skew + i * BLOCK_BYTES + 2, K % 256 == 0);
         }
     }
 };
@@ -162,7 +171,9 @@ struct NibbleBlocks : SmallBlocks<18> {
 };
 
 struct q4_0 : NibbleBlocks {
-    uint4 decode(int step) const { return scaled(from_nibbles(word(step, 0), word(step, 1), step % 2, 8), d[step / 4]); }
+    uint4 decode(int step) const {
+        return scaled(from_nibbles(word(step, 0), word(step, 1), step % 2, 8), d[step / 4]);
+    }
 };
 
 struct iq4_nl : NibbleBlocks {
@@ -196,5 +207,4 @@ using bf16 = f16;
 
 using Format = TYPE;
 constexpr int SLICE = 32 * Format::STEPS;
-
-inline int slices(const Problem& p) { return u32(p.k + SLICE - 1) / SLICE; }
+constexpr int SLICES = ceil_div(K, SLICE);

@@ -12,31 +12,33 @@ using Sums = float4[STRIPS][EIGHTS];
 inline void multiply(const Problem& p, int expert, const float* const (&x)[EIGHTS], int count, Sums& sums) {
     const u8* lines[2 * STRIPS];
     for (int i = 0; i < 2 * STRIPS; ++i) {
-        const int row = min(int(blockIdx.x) * 16 * STRIPS + 8 * i + quad(), p.rows - 1);
-        lines[i] = p.weights + (u64(expert) * p.rows + row) * p.row_bytes;
+        const int row = min(int(blockIdx.x) * 16 * STRIPS + 8 * i + quad(), ROWS - 1);
+        lines[i] = p.weights + (u64(expert) * ROWS + row) * ROW_BYTES;
     }
 #pragma unroll 1
-    for (int first = warp() * SLICE; first < p.k; first += warps() * SLICE) {
+    for (int first = warp() * SLICE; first < K; first += warps() * SLICE) {
         const auto at = [=](int step) { return first + 32 * step + 8 * part(); };
         uint4 halves[UNROLL][2 * STRIPS] = {};
 #pragma unroll
         for (int i = 0; i < 2 * STRIPS; ++i)
             for (int step = 0; step < UNROLL; ++step)
-                if (ALIGNED || at(step) < p.k) halves[step][i] = load_streaming(lines[i] + 2 * at(step));
+                if (K % SLICE == 0 || at(step) < K) halves[step][i] = load_streaming(lines[i] + 2 * at(step));
 #pragma unroll
         for (int n = 0; n < EIGHTS; ++n) {
             if (n > 0 && 8 * n >= count) break;
             Eight values[UNROLL];
-            for (int step = 0; step < UNROLL; ++step) values[step] = Eight(x[n], at(step), x[n] ? p.k : 0);
+            for (int step = 0; step < UNROLL; ++step) values[step] = Eight(x[n], at(step), x[n] ? K : 0);
             float largest = 0;
             for (const Eight& eight : values) largest = fmaxf(largest, eight.largest());
             const Scale scale(largest_of_quad(largest));
-            const float2 undo = {__shfl_sync(ALL_LANES, scale.undo, 8 * part()), __shfl_sync(ALL_LANES, scale.undo, 8 * part() + 4)};
+            const float2 undo = {__shfl_sync(ALL_LANES, scale.undo, 8 * part()),
+                                 __shfl_sync(ALL_LANES, scale.undo, 8 * part() + 4)};
 #pragma unroll
             for (int s = 0; s < STRIPS; ++s) {
                 float4 sum = {};
                 for (int step = 0; step < UNROLL; ++step)
-                    multiply_step(sum, operand(halves[step][2 * s], halves[step][2 * s + 1]), values[step].halves(scale.apply));
+                    multiply_step(sum, operand(halves[step][2 * s], halves[step][2 * s + 1]),
+                                  values[step].halves(scale.apply));
                 sums[s][n] += by_columns(sum, undo);
             }
         }
@@ -76,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(256) KERNEL_NAME(const __grid_const
         const int count = min(COLUMNS, slots.count - first);
         const float* x[EIGHTS];
         for (int n = 0; n < EIGHTS; ++n)
-            x[n] = 8 * n + quad() < count ? p.x + u64(slots.input_of(pairs[8 * n + quad()])) * p.k : nullptr;
+            x[n] = 8 * n + quad() < count ? p.x + u64(p.input_of(pairs[8 * n + quad()])) * K : nullptr;
         Sums sums = {};
         multiply(p, expert, x, count, sums);
         add_warps_and_store(p, sums, pairs, count);

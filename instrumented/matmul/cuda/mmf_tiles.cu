@@ -1,24 +1,11 @@
-// Float experts on tensor cores through shared-memory tiles, with several blocks across an expert's tokens.
-// Grid: (blocks across the tokens, row tiles, experts).
-#include "slots.cuh"
-#include "tile.cuh"
+// Float experts on tensor cores through shared-memory tiles, which ldmatrix turns into operands with no decoding.
+// An expert's tokens are spread over as many blocks as quantize_sort.cu has listed tiles for it.
+// Grid: (the column tiles that there could be, row tiles).
+#include "tile_work.cuh"
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, MIN_BLOCKS) KERNEL_NAME(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, MIN_BLOCKS)
+    KERNEL_NAME(const __grid_constant__ Problem p, const __grid_constant__ TileList list) {
     __shared__ Columns columns;
-    await_ids(p);
-    flag_bad_ids(p);
-    const int expert = blockIdx.z;
-    const Slots slots(p, expert);
-    const int per_tile = slots.per_tile(COLUMNS);
-
-    for (int first = blockIdx.x * per_tile; first < slots.count; first += gridDim.x * per_tile) {
-        slots.for_each([&](int rank, int pair) {
-            if (u32(rank - first) < per_tile) columns.pair[rank - first] = pair, columns.input[rank - first] = slots.input_of(pair);
-        });
-        __syncthreads();
-        Tile tile(p, columns, min(per_tile, slots.count - first), expert, blockIdx.y);
-        tile.multiply(0, slices(p));
-        tile.store();
-        __syncthreads();
-    }
+    await_inputs();
+    Work(p, list, 0, p.n_experts, false).do_whole(blockIdx.y * gridDim.x + blockIdx.x, columns);
 }

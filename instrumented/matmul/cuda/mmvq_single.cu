@@ -2,14 +2,16 @@
 #include "shared_columns.cuh"
 #include "strip_stream.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(512, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
     const int pair = blockIdx.y;
-    if (blockIdx.x == 0 && thread() < p.k / 32) prefetch(p.x + u64(p.input_of(pair)) * p.k + 32 * thread());
+    if (blockIdx.x == 0 && thread() < K / 32) prefetch(p.x + u64(p.input_of(pair)) * K + 32 * thread());
+    const Share share(ROW_STRIPS);
+    int expert;
+    StripStream stream(p, 1, [&](int strip) { return Strip(expert, strip); });
+    stream.take(share.first + team(), teams(), share.end);
+    SharedColumns column(stream.free_memory());
     await_ids(p);
-    const int expert = p.expert_of(pair);
-    const int first = strips(p) * blockIdx.x / gridDim.x, end = strips(p) * (blockIdx.x + 1) / gridDim.x;
-    StripStream stream(p, first + team(), teams(), end, 1, [&](int strip) { return Strip(p, expert, strip); });
-    SharedColumns column(p, stream.free_memory());
-    column.fill(p, 1, [=](int) { return pair; }, [&] { stream.start(); });
-    while (stream.task < end) stream.multiply_into(column, pair, stream.task);
+    const int id = p.ids[pair];  // under way together with the activations
+    column.fill(p, 1, [=](int) { return pair; }, [&] { expert = p.checked(id), stream.start(); });
+    while (stream.task < share.end) stream.multiply_into(column, pair, stream.task);
 }

@@ -1,16 +1,14 @@
 // What every kernel is told, and how a warp's lanes map onto a tensor-core product.
+// A model's sizes are macros: ROWS, K, ROW_BYTES, SHARED_INPUT (a token's slots have one input) and, unless 0, TOP_K.
 #pragma once
-
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned int;
-using u64 = unsigned long long;
 
 #include <ptx.cuh>
 
 constexpr u32 ALL_LANES = 0xffffffff;
 
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+constexpr int PADDED_CHUNKS = 32 * ceil_div(K, 256);  // of 16 bytes, in a row of activations as halves
 
 // Mirrors Problem in launches.py. A pair is token * top_k + slot: the index into ids, and the row of out.
 struct Problem {
@@ -20,20 +18,23 @@ struct Problem {
     const int* ids;
     float* out;
     int* bad_id;
-    uint4* halves;  // x as quantize.cu leaves it: [input][padded_k / 8]
+    uint4* halves;  // x as quantize.cu leaves it: [input][PADDED_CHUNKS]
     float* scales;  // [input]
-    int n_experts, rows, k, width, top_k, ne11, row_bytes, padded_k;
+    int n_experts, width, slots;
 
-    int pairs() const { return width * top_k; }
-    int input_of(int pair) const { return ne11 == 1 ? pair / top_k : pair; }
+    int top_k() const { return TOP_K ? TOP_K : slots; }
+    int pairs() const { return width * top_k(); }
+    int inputs() const { return SHARED_INPUT ? width : pairs(); }
+    int input_of(u32 pair) const { return SHARED_INPUT ? pair / top_k() : pair; }
 
     // -1, and the flag raised, for an id that names no expert.
-    int expert_of(int pair) const {
-        const int id = ids[pair];
+    int checked(int id) const {
         if (u32(id) < u32(n_experts)) return id;
         *bad_id = 1;
         return -1;
     }
+
+    int expert_of(int pair) const { return checked(ids[pair]); }
 };
 
 // Blocks are (32, y, z). In a product of 16 weight rows with 8 token columns, the four lanes of quad q hold rows q and
@@ -57,7 +58,9 @@ struct Operand {
     uint4 first, second;
 };
 
-inline Operand operand(uint4 upper, uint4 lower) { return {{upper.x, lower.x, upper.y, lower.y}, {upper.z, lower.z, upper.w, lower.w}}; }
+inline Operand operand(uint4 upper, uint4 lower) {
+    return {{upper.x, lower.x, upper.y, lower.y}, {upper.z, lower.z, upper.w, lower.w}};
+}
 
 inline void multiply_step(float4& sum, Operand weights, uint4 x) {
     mma_16x8x16(sum, weights.first, x.x, x.y);
@@ -66,6 +69,8 @@ inline void multiply_step(float4& sum, Operand weights, uint4 x) {
 
 inline void operator+=(float4& a, float4 b) { a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
-inline float4 by_columns(float4 sum, float2 factors) { return {sum.x * factors.x, sum.y * factors.y, sum.z * factors.x, sum.w * factors.y}; }
+inline float4 by_columns(float4 sum, float2 factors) {
+    return {sum.x * factors.x, sum.y * factors.y, sum.z * factors.x, sum.w * factors.y};
+}
 
 inline float swiglu(float up, float gate) { return up * gate / (1.0f + expf(-gate)); }

@@ -2,20 +2,15 @@
 // A u32 that holds two 16-bit floats is called a pair of halves; BFLOAT selects bf16 for activations and products.
 #pragma once
 
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
 #if BFLOAT
 #define HALF "bf16"
 #else
 #define HALF "f16"
-#endif
-#ifndef L2_HINT
-#define L2_HINT 1
-#endif
-#if L2_HINT == 0
-#define L2_PREFETCH ""
-#elif L2_HINT == 1
-#define L2_PREFETCH ".L2::128B"
-#else
-#define L2_PREFETCH ".L2::256B"
 #endif
 
 inline u8* dynamic_shared() {
@@ -23,7 +18,7 @@ inline u8* dynamic_shared() {
     return reinterpret_cast<u8*>(memory);
 }
 
-// First statement of every kernel. A launch that overlaps its predecessor waits here until that one has finished.
+// Before any load or store. A launch that overlaps its predecessor waits here until that one has finished.
 inline void await_inputs() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -35,20 +30,11 @@ inline void named_barrier(int id, int threads) { asm volatile("bar.sync %0, %1;"
 
 inline u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-inline u64 evict_first() {
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    return policy;
-}
-
 // Copies `size` of 16 bytes and zeroes the rest.
-template <bool ONCE> inline void copy_async(void* to, const void* from, int size) {
-    if constexpr (ONCE)
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint" L2_PREFETCH " [%0], [%1], 16, %2, %3;"
-                     ::"r"(shared_address(to)), "l"(from), "r"(size), "l"(evict_first()) : "memory");
-    else
-        asm volatile("cp.async.cg.shared.global" L2_PREFETCH " [%0], [%1], 16, %2;"
-                     ::"r"(shared_address(to)), "l"(from), "r"(size) : "memory");
+inline void copy_async(void* to, const void* from, int size) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(size)
+                 : "memory");
 }
 
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -60,8 +46,9 @@ inline void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];"
 // For data read once: leaves L1 to the activations.
 inline uint4 load_streaming(const void* from) {
     uint4 v;
-    asm volatile("ld.global.L1::no_allocate" L2_PREFETCH ".v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from));
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(from));
     return v;
 }
 
@@ -93,8 +80,10 @@ inline u32 fma2(u32 a, u32 b, u32 c) {
 // One half of a pair, twice. Folds into the operand of the next instruction.
 inline u32 twice(u32 pair, int which) {
     u32 r;
-    if (which == 0) asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}" : "=r"(r) : "r"(pair));
-    else asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}" : "=r"(r) : "r"(pair));
+    if (which == 0)
+        asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}" : "=r"(r) : "r"(pair));
+    else
+        asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}" : "=r"(r) : "r"(pair));
     return r;
 }
 
@@ -107,7 +96,9 @@ inline u32 pack(float low, float high) {
 inline float2 unpack(u32 pair) {
     if constexpr (BFLOAT) return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
     float2 r;
-    asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(r.x), "=f"(r.y) : "r"(pair));
+    asm("{.reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}"
+        : "=f"(r.x), "=f"(r.y)
+        : "r"(pair));
     return r;
 }
 
@@ -115,12 +106,15 @@ inline float2 unpack(u32 pair) {
 inline uint4 load_matrices(const uint4* row) {
     uint4 v;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "r"(shared_address(row)) : "memory");
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(shared_address(row))
+                 : "memory");
     return v;
 }
 
 inline void mma_16x8x16(float4& sum, uint4 a, u32 b0, u32 b1) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 "
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF
+        ".f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));

@@ -1,5 +1,5 @@
-// MMQ's two helpers in one launch. The first blocks list the tiles of one expert each; the rest convert a row each.
-// Dynamic shared memory: a count for each expert.
+// The two helpers of tiled kernels in one launch. The first blocks list the tiles of one expert each; the rest convert
+// a row each. Dynamic shared memory: a count for each expert.
 #include "activations.cuh"
 #include "slots.cuh"
 #include "tile_list.cuh"
@@ -25,14 +25,17 @@ inline void list_tiles(const Problem& p, const TileList& list, int expert, int c
     if (thread() == 0) list.before[expert + 1] = {first + tiles, pairs + slots.count};
     for (int i = thread(); i < tiles; i += 32 * warps())
         list.tiles[first + i] = {expert, max(0, min(per_tile, slots.count - i * per_tile))};
-    slots.for_each([&](int rank, int pair) { list.pairs[(first + rank / per_tile) * columns + rank % per_tile] = pair; });
+    slots.for_each(
+        [&](int rank, int pair) { list.pairs[(first + rank / per_tile) * columns + rank % per_tile] = pair; });
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-KERNEL_NAME(const __grid_constant__ Problem p, const __grid_constant__ TileList list, int columns, int min_tiles) {
+    KERNEL_NAME(const __grid_constant__ Problem p, const __grid_constant__ TileList list, int columns, int min_tiles) {
     await_inputs();
     flag_bad_ids(p);
     const int input = int(blockIdx.x) - p.n_experts;
-    if (input < 0) list_tiles(p, list, blockIdx.x, columns, min_tiles);
-    else convert_row(p, input, input);
+    if (input < 0)
+        list_tiles(p, list, blockIdx.x, columns, min_tiles);
+    else
+        convert_row(p, input, input);
 }

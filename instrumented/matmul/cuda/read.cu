@@ -1,10 +1,10 @@
 // Only reads: the ceiling against which the benchmark holds every matmul.
-#include "problem.cuh"
+#include <ptx.cuh>
 
 extern "C" __global__ void __launch_bounds__(256) moetrace_read(const uint4* data, u64 chunks, u32* out) {
-    constexpr int AHEAD = 8;
+    constexpr int AHEAD = 2;
     await_inputs();
-    const u64 first = u64(blockIdx.x) * AHEAD * 256 + thread();
+    const u64 first = u64(blockIdx.x) * AHEAD * 256 + threadIdx.x;
     uint4 values[AHEAD] = {};
     for (int i = 0; i < AHEAD; ++i)
         if (first + 256 * i < chunks) values[i] = load_streaming(data + first + 256 * i);

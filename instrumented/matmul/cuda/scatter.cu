@@ -2,8 +2,8 @@
 #include "problem.cuh"
 
 extern "C" __global__ void __launch_bounds__(256)
-KERNEL_NAME(const __grid_constant__ Problem p, const int* sorted_pairs, const float* sorted_out) {
+    KERNEL_NAME(const __grid_constant__ Problem p, const int* sorted_pairs, const float* sorted_out) {
     const int row = blockIdx.y * 32 * warps() + thread();
-    if (row >= p.rows) return;
-    p.out[u64(sorted_pairs[blockIdx.x]) * p.rows + row] = sorted_out[u64(blockIdx.x) * p.rows + row] * p.scales[blockIdx.x];
+    if (row >= ROWS) return;
+    p.out[u64(sorted_pairs[blockIdx.x]) * ROWS + row] = sorted_out[u64(blockIdx.x) * ROWS + row] * p.scales[blockIdx.x];
 }

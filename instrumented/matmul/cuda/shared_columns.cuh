@@ -8,27 +8,29 @@ struct SharedColumns {
     uint4* const lines;
     const uint4* halves;  // this lane's column
 
-    SharedColumns(const Problem& p, u8* memory) : undo((float*)memory), lines((uint4*)(undo + 8 * slices(p))) {}
+    explicit SharedColumns(u8* memory) : undo((float*)memory), lines((uint4*)(undo + 8 * SLICES)) {}
 
     float2 scales(int slice) const { return ((const float2*)undo)[4 * slice + part()]; }
 
     // By the whole block, a warp to a slice. meanwhile() runs once, while the first loads are under way.
-    template <class PairOf, class Meanwhile> void fill(const Problem& p, int count, PairOf pair_of, Meanwhile meanwhile) {
+    template <class PairOf, class Meanwhile>
+    void fill(const Problem& p, int count, PairOf pair_of, Meanwhile meanwhile) {
         constexpr int BATCH = 2;
-        const u32 n_slices = slices(p), pitch = 32 * n_slices + 1, units = count * n_slices;
+        const u32 pitch = 32 * SLICES + 1, units = count * SLICES;
+#pragma unroll 1
         for (u32 first = 0; first < units; first += BATCH * warps()) {
             Eight values[BATCH];
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {
                 const u32 unit = first + i * warps() + warp();
                 if (unit >= units) break;
-                const float* row = p.x + u64(p.input_of(pair_of(unit / n_slices))) * p.k;
-                values[i] = Eight(row, unit % n_slices * SLICE + source_of(lane()), p.k);
+                const float* row = p.x + u64(p.input_of(pair_of(unit / SLICES))) * K;
+                values[i] = Eight(row, unit % SLICES * SLICE + source_of(lane()), K);
             }
             if (first == 0) meanwhile();
 #pragma unroll
             for (int i = 0; i < BATCH; ++i) {
-                const u32 unit = first + i * warps() + warp(), column = unit / n_slices, slice = unit % n_slices;
+                const u32 unit = first + i * warps() + warp(), column = unit / SLICES, slice = unit % SLICES;
                 if (unit >= units) break;
                 const Scale scale(largest_of_warp(values[i].largest()));
                 lines[column * pitch + 32 * slice + lane()] = values[i].halves(scale.apply);

@@ -2,7 +2,6 @@
 //
 // ALL_WARPS: each warp reads its own run of the ids, 32 consecutive ones at a time.
 // Otherwise the first warp alone takes a token a lane and steps through its slots.
-// TOP_K, unless 0, is the number of slots as a constant.
 #pragma once
 #include "problem.cuh"
 
@@ -11,22 +10,21 @@ class Slots {
     const int expert;
     int before = 0;  // matches in earlier warps
 
-    int top_k() const { return TOP_K ? TOP_K : p.top_k; }
-
     // Calls visit(pair, id) in all lanes together; the id is -1 where a lane has no pair.
     template <class Visit> void scan(Visit visit) const {
         if constexpr (ALL_WARPS) {
             constexpr int BATCH = 4;
-            const int pairs = p.width * top_k(), run = ceil_div(pairs, 32 * warps()) * 32, end = min(pairs, (warp() + 1) * run);
+            const int pairs = p.pairs(), run = ceil_div(pairs, 32 * warps()) * 32, end = min(pairs, (warp() + 1) * run);
             for (int first = warp() * run; first < end; first += 32 * BATCH) {
                 int ids[BATCH];
-                for (int i = 0; i < BATCH; ++i) ids[i] = first + 32 * i + lane() < end ? p.ids[first + 32 * i + lane()] : -1;
+                for (int i = 0; i < BATCH; ++i)
+                    ids[i] = first + 32 * i + lane() < end ? p.ids[first + 32 * i + lane()] : -1;
                 for (int i = 0; i < BATCH; ++i) visit(first + 32 * i + lane(), ids[i]);
             }
         } else if (warp() == 0) {
             for (int token = lane(); token - lane() < p.width; token += 32)
-                for (int slot = 0; slot < top_k(); ++slot)
-                    visit(token * top_k() + slot, token < p.width ? p.ids[token * top_k() + slot] : -1);
+                for (int slot = 0; slot < p.top_k(); ++slot)
+                    visit(token * p.top_k() + slot, token < p.width ? p.ids[token * p.top_k() + slot] : -1);
         }
     }
 
@@ -55,8 +53,6 @@ public:
             rank += __popc(matches);
         });
     }
-
-    int input_of(int pair) const { return p.ne11 == 1 ? u32(pair) / top_k() : pair; }
 
     // The pairs in each of the fewest tiles of `columns` that hold them all, spread evenly in eights.
     int per_tile(int columns) const { return count ? ceil_div(count, 8 * ceil_div(count, columns)) * 8 : columns; }

@@ -1,44 +1,49 @@
 // What the MMVQ kernels share: a team of warps that streams strips past a few columns of activations.
 //
-// A block is (32, warps of a team, teams). The warps of a team take a strip's slices in turn. Each has its own ring of
+// A block is (32, TEAM, teams). The warps of a team take a strip's slices in turn. Each has its own ring of
 // STAGES slices, filled by cp.async and running ahead across strips, so they meet only to add up their sums.
 // Dynamic shared memory: the rings, the teams' sums, then what the kernel keeps.
 #pragma once
 #include "strip.cuh"
 
-#ifndef THREADS
-#define THREADS 512
-#endif
 inline int team() { return threadIdx.z; }
 inline int teams() { return blockDim.z; }
-inline int team_rank() { return threadIdx.y; }
-inline int team_size() { return blockDim.y; }
+inline int team_rank() { return TEAM == 1 ? 0 : threadIdx.y; }
+
+// This block's part of `count` tasks, when the grid's x shares them out.
+struct Share {
+    int first, end;
+    explicit Share(u32 count) {
+        const int each = count / gridDim.x, more = count - each * gridDim.x, block = blockIdx.x;
+        first = each * block + min(block, more), end = first + each + (block < more);
+    }
+};
 
 // Activations that quantize.cu has left in global memory, as the only column.
 struct GlobalColumn {
-    static constexpr bool DISTANT = true;
+    static constexpr bool DISTANT = true;  // worth loading before the wait for the weights
     const uint4* halves;
     float undo;
     GlobalColumn(const Problem& p, int pair)
-        : halves(p.halves + u64(p.input_of(pair)) * (p.padded_k / 8)), undo(p.scales[p.input_of(pair)]) {}
+        : halves(p.halves + u64(p.input_of(pair)) * PADDED_CHUNKS), undo(p.scales[p.input_of(pair)]) {}
     float2 scales(int) const { return {undo, undo}; }
 };
 
-// A team's tasks are first, first + stride, ... below end. locate(task) gives the strip of one.
+// locate(task) gives the strip of a task.
 template <class Locate> class StripStream {
     const Problem& p;
     const Locate locate;
-    const int stride, end, sum_lanes;
+    const int sum_lanes;
     u8* const ring;
-    int task_ahead, slice_ahead, stage = 0, round = 0;
+    int stride, end, task_ahead, slice_ahead = team_rank(), stage = 0, round = 0;
     Strip ahead;
 
     void fetch_next() {
         if (task_ahead < end) {
             if (slice_ahead == team_rank()) ahead = locate(task_ahead);
             ahead.fetch(p, slice_ahead, ring + stage * STRIP_BYTES);
-            slice_ahead += team_size();
-            if (slice_ahead >= slices(p)) slice_ahead = team_rank(), task_ahead += stride;
+            slice_ahead += TEAM;
+            if (slice_ahead >= SLICES) slice_ahead = team_rank(), task_ahead += stride;
         }
         commit_copies();
         stage = stage + 1 == STAGES ? 0 : stage + 1;
@@ -48,23 +53,28 @@ template <class Locate> class StripStream {
 
     // Rounds alternate between two buffers, so one barrier a round is enough.
     void add_team(float4& sum) {
-        if (team_size() == 1) return;
+        if (TEAM == 1) return;
         const int slot = 8 * part() + quad();
-        float4* of_team = sums() + (2 * team() + round++ % 2) * team_size() * sum_lanes + slot;
+        float4* of_team = sums() + (2 * team() + (round ^= 1)) * TEAM * sum_lanes + slot;
         if (slot < sum_lanes) of_team[team_rank() * sum_lanes] = sum;
-        named_barrier(1 + team(), 32 * team_size());
+        named_barrier(1 + team(), 32 * TEAM);
         if (team_rank() == 0 && slot < sum_lanes)
-            for (int other = 1; other < team_size(); ++other) sum += of_team[other * sum_lanes];
+            for (int other = 1; other < TEAM; ++other) sum += of_team[other * sum_lanes];
     }
 
 public:
     int task;
 
-    StripStream(const Problem& p, int first, int stride, int end, int columns, Locate locate)
-        : p(p), locate(locate), stride(stride), end(end), sum_lanes(8 * ceil_div(columns, 2)),
-          ring(dynamic_shared() + warp() * STAGES * STRIP_BYTES), task_ahead(first), slice_ahead(team_rank()), task(first) {}
+    StripStream(const Problem& p, int columns, Locate locate)
+        : p(p),
+          locate(locate),
+          sum_lanes(8 * ceil_div(columns, 2)),
+          ring(dynamic_shared() + warp() * STAGES * STRIP_BYTES) {}
 
     u8* free_memory() const { return (u8*)(sums() + 2 * warps() * sum_lanes); }
+
+    // The team's tasks are first, first + step, ... below limit.
+    void take(int first, int step, int limit) { task = task_ahead = first, stride = step, end = limit; }
 
     void start() {
 #pragma unroll 1
@@ -76,10 +86,11 @@ public:
         const Strip strip = locate(task);
         float4 sum = {};
 #pragma unroll 1
-        for (int slice = team_rank(); slice < slices(p); slice += team_size()) {
+        for (int slice = team_rank(); slice < SLICES; slice += TEAM) {
             uint4 x[Format::STEPS];
             const auto load_x = [&] {
-                for (int step = 0; step < Format::STEPS; ++step) x[step] = columns.halves[32 * slice + position(part(), step)];
+                for (int step = 0; step < Format::STEPS; ++step)
+                    x[step] = columns.halves[32 * slice + position(part(), step)];
             };
             if constexpr (Columns::DISTANT) load_x();
             const float2 scale = columns.scales(slice);
@@ -87,7 +98,7 @@ public:
             __syncwarp();
             if constexpr (!Columns::DISTANT) load_x();
             Format upper, lower;
-            strip.open(p, slice, ring + stage * STRIP_BYTES, upper, lower);
+            strip.open(slice, ring + stage * STRIP_BYTES, upper, lower);
             float4 chains[2] = {};
 #pragma unroll
             for (int step = 0; step < Format::STEPS; ++step)

@@ -9,15 +9,8 @@ constexpr int TILE_STRIPS = WARPS * STRIPS;
 constexpr int COLUMN_CHUNKS = SLICE / 8;
 constexpr int COLUMN_PITCH = COLUMN_CHUNKS + 1;
 constexpr int STAGE_BYTES = TILE_STRIPS * STRIP_BYTES + COLUMNS * COLUMN_PITCH * 16;
-#ifndef BATCH_STEPS
-#define BATCH_STEPS 4
-#endif
-#ifndef GRAIN
-#define GRAIN 1
-#endif
-constexpr int DECODED_STEPS = Format::STEPS < BATCH_STEPS ? Format::STEPS : BATCH_STEPS;
-
-inline int row_tiles(const Problem& p) { return ceil_div(strips(p), TILE_STRIPS); }
+constexpr int DECODED_STEPS = Format::STEPS < 4 ? Format::STEPS : 4;
+constexpr int ROW_TILES = ceil_div(ROW_STRIPS, TILE_STRIPS);
 
 // Floats need no decoding, so ldmatrix loads both operands, with K in the tensor cores' own order.
 inline Operand float_operand(const u8* lines, int step) {
@@ -42,33 +35,41 @@ class Tile {
     const int count, first_strip;
     Strip own[STRIPS];
 
-    static u8* strip_lines(int stage, int s) { return dynamic_shared() + stage * STAGE_BYTES + (threadIdx.y * STRIPS + s) * STRIP_BYTES; }
-    static uint4* column_lines(int stage) { return (uint4*)(dynamic_shared() + stage * STAGE_BYTES + TILE_STRIPS * STRIP_BYTES); }
+    static u8* strip_lines(int stage, int s) {
+        return dynamic_shared() + stage * STAGE_BYTES + (threadIdx.y * STRIPS + s) * STRIP_BYTES;
+    }
+    static uint4* column_lines(int stage) {
+        return (uint4*)(dynamic_shared() + stage * STAGE_BYTES + TILE_STRIPS * STRIP_BYTES);
+    }
 
     void fetch(int slice, int stage) const {
         for (int s = 0; s < STRIPS; ++s) own[s].fetch(p, slice, strip_lines(stage, s));
         const u32 chunk = lane() % COLUMN_CHUNKS;
         const uint4* from = p.halves + slice * COLUMN_CHUNKS + chunk;
 #pragma unroll 2
-        for (int column = (threadIdx.y * 32 + lane()) / COLUMN_CHUNKS; column < count; column += 32 * WARPS / COLUMN_CHUNKS)
-            copy_chunk(column_lines(stage) + column * COLUMN_PITCH + chunk, from + u64(u32(columns.input[column])) * u32(p.padded_k / 8));
+        for (int column = (threadIdx.y * 32 + lane()) / COLUMN_CHUNKS; column < count;
+             column += 32 * WARPS / COLUMN_CHUNKS)
+            copy_chunk(column_lines(stage) + column * COLUMN_PITCH + chunk,
+                       from + u64(u32(columns.input[column])) * PADDED_CHUNKS);
     }
 
     void multiply_slice(int slice, int stage) {
         Format upper[STRIPS], lower[STRIPS];
-        for (int s = 0; s < STRIPS; ++s) own[s].open(p, slice, strip_lines(stage, s), upper[s], lower[s]);
+        for (int s = 0; s < STRIPS; ++s) own[s].open(slice, strip_lines(stage, s), upper[s], lower[s]);
 #pragma unroll
         for (int first = 0; first < Format::STEPS; first += DECODED_STEPS) {
             Operand decoded[DECODED_STEPS][STRIPS];
 #pragma unroll
             for (int i = 0; i < DECODED_STEPS; ++i)
                 for (int s = 0; s < STRIPS; ++s) {
-                    if constexpr (Format::INTERLEAVED) decoded[i][s] = operand(upper[s].decode(first + i), lower[s].decode(first + i));
-                    else decoded[i][s] = float_operand(strip_lines(stage, s), first + i);
+                    if constexpr (Format::INTERLEAVED)
+                        decoded[i][s] = operand(upper[s].decode(first + i), lower[s].decode(first + i));
+                    else
+                        decoded[i][s] = float_operand(strip_lines(stage, s), first + i);
                 }
 #pragma unroll
             for (int n = 0; n < EIGHTS; ++n) {
-                if (n > 0 && n % GRAIN == 0 && 8 * n >= count) break;
+                if (n > 0 && n % 2 == 0 && 8 * n >= count) break;  // two at a time, so that their products overlap
 #pragma unroll
                 for (int i = 0; i < DECODED_STEPS; ++i) {
                     const uint4 values = eight_columns(column_lines(stage) + 8 * n * COLUMN_PITCH, first + i);
@@ -83,12 +84,13 @@ public:
 
     Tile(const Problem& p, Columns& columns, int count, int expert, int row_tile)
         : p(p), columns(columns), count(count), first_strip(row_tile * TILE_STRIPS + threadIdx.y * STRIPS) {
-        for (int s = 0; s < STRIPS; ++s) own[s] = Strip(p, expert, first_strip + s);
+        for (int s = 0; s < STRIPS; ++s) own[s] = Strip(expert, first_strip + s);
     }
 
     void load_scales() {
 #pragma unroll 1
-        for (int column = thread(); column < count; column += 32 * WARPS) columns.scale[column] = p.scales[columns.input[column]];
+        for (int column = thread(); column < count; column += 32 * WARPS)
+            columns.scale[column] = p.scales[columns.input[column]];
     }
 
     // Slices first to end - 1. A barrier must lie between the filling of the columns and this.
@@ -122,6 +124,7 @@ public:
     }
 
     void store() const {
-        for_each_column([&](int pair, int strip, float upper, float lower) { store_column(p, pair, strip, upper, lower); });
+        for_each_column(
+            [&](int pair, int strip, float upper, float lower) { store_column(p, pair, strip, upper, lower); });
     }
 };

@@ -1,4 +1,4 @@
-// MMQ's pairs, sorted by expert and cut into column tiles. Mirrors TileList in launches.py.
+// The pairs, sorted by expert and cut into column tiles. Mirrors TileList in launches.py.
 #pragma once
 #include "problem.cuh"
 

@@ -1,5 +1,7 @@
 // Enough of CUDA to run a kernel on a CPU. Blocks run in turn; a thread is a fiber that yields at each barrier.
 #pragma once
+#include <ucontext.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,7 +10,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <functional>
-#include <ucontext.h>
 #include <utility>
 
 #define __global__
@@ -16,13 +17,27 @@
 #define __launch_bounds__(...)
 #define __shared__ static
 
-struct alignas(8) int2 { int x, y; };
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(8) float2 { float x, y; };
-struct alignas(16) int4 { int x, y, z, w; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct alignas(16) float4 { float x, y, z, w; };
-struct dim3 { unsigned x, y, z; };
+struct alignas(8) int2 {
+    int x, y;
+};
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) int4 {
+    int x, y, z, w;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+struct dim3 {
+    unsigned x, y, z;
+};
 static dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 inline int min(int a, int b) { return a < b ? a : b; }
@@ -30,8 +45,14 @@ inline int max(int a, int b) { return a > b ? a : b; }
 
 namespace cpu {
 constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 16;
-struct Barrier { int arrived, generation; };
-struct Fiber { jmp_buf resume; bool started, finished; int exchanges; };
+struct Barrier {
+    int arrived, generation;
+};
+struct Fiber {
+    jmp_buf resume;
+    bool started, finished;
+    int exchanges;
+};
 static Fiber fibers[MAX_THREADS];
 static Barrier block_barriers[16], warp_barriers[32];
 static jmp_buf scheduler;
@@ -49,8 +70,10 @@ inline void wait_at(Barrier& barrier, const int& needed) {
     const int generation = barrier.generation;
     ++barrier.arrived, progressed = true;
     while (barrier.generation == generation) {
-        if (barrier.arrived >= needed) barrier = {0, generation + 1};
-        else if (!_setjmp(fibers[current].resume)) _longjmp(scheduler, 1);
+        if (barrier.arrived >= needed)
+            barrier = {0, generation + 1};
+        else if (!_setjmp(fibers[current].resume))
+            _longjmp(scheduler, 1);
     }
     progressed = true;
 }
@@ -95,22 +118,25 @@ static void run_block() {
     while (alive) {
         bool any_progress = false;
         for (int warp = 0; warp < threads / 32; ++warp) do {
-            progressed = false;
-            for (current = 32 * warp; current < 32 * warp + 32; ++current) {
-                threadIdx = {current % blockDim.x, current / blockDim.x % blockDim.y, current / blockDim.x / blockDim.y};
-                if (!fibers[current].finished) resume();
-            }
-            any_progress |= progressed;
-        } while (progressed);
+                progressed = false;
+                for (current = 32 * warp; current < 32 * warp + 32; ++current) {
+                    threadIdx = {current % blockDim.x, current / blockDim.x % blockDim.y,
+                                 current / blockDim.x / blockDim.y};
+                    if (!fibers[current].finished) resume();
+                }
+                any_progress |= progressed;
+            } while (progressed);
         require(any_progress, "deadlock");
     }
 }
 
-template <class... Parameters, size_t... I> void call(void (*entry)(Parameters...), void** arguments, std::index_sequence<I...>) {
+template <class... Parameters, size_t... I>
+void call(void (*entry)(Parameters...), void** arguments, std::index_sequence<I...>) {
     entry(*static_cast<Parameters*>(arguments[I])...);
 }
 
-template <class... Parameters> void run_grid(void (*entry)(Parameters...), void** arguments, unsigned char* shared, int shared_bytes) {
+template <class... Parameters>
+void run_grid(void (*entry)(Parameters...), void** arguments, unsigned char* shared, int shared_bytes) {
     kernel = [=] { call(entry, arguments, std::index_sequence_for<Parameters...>()); };
     shared_memory = shared;
     for (unsigned block = 0; block < gridDim.x * gridDim.y * gridDim.z; ++block) {
@@ -134,12 +160,18 @@ inline int __syncthreads_count(bool counts) {
     return result;
 }
 
-inline unsigned __ballot_sync(unsigned, bool set) { return cpu::over_lanes(unsigned(set) << cpu::current % 32, std::bit_or()); }
+inline unsigned __ballot_sync(unsigned, bool set) {
+    return cpu::over_lanes(unsigned(set) << cpu::current % 32, std::bit_or());
+}
 inline int __reduce_add_sync(unsigned, int value) { return cpu::over_lanes(value, std::plus()); }
 inline unsigned __reduce_or_sync(unsigned, unsigned value) { return cpu::over_lanes(value, std::bit_or()); }
-inline unsigned __reduce_max_sync(unsigned, unsigned value) { return cpu::over_lanes(value, [](auto a, auto b) { return std::max(a, b); }); }
+inline unsigned __reduce_max_sync(unsigned, unsigned value) {
+    return cpu::over_lanes(value, [](auto a, auto b) { return std::max(a, b); });
+}
 template <class T> T __shfl_sync(unsigned, T value, int lane) { return cpu::of_lanes(value)[lane % 32]; }
-template <class T> T __shfl_xor_sync(unsigned, T value, int distance) { return cpu::of_lanes(value)[cpu::current % 32 ^ distance]; }
+template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
+    return cpu::of_lanes(value)[cpu::current % 32 ^ distance];
+}
 inline unsigned __match_any_sync(unsigned, int value) {
     const int* all = cpu::of_lanes(value);
     unsigned same = 0;
@@ -153,6 +185,7 @@ inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 template <class T> T atomicAdd(T* to, T value) { return std::exchange(*to, *to + value); }
 inline unsigned __byte_perm(unsigned a, unsigned b, unsigned pick) {
     unsigned result = 0;
-    for (int i = 0; i < 4; ++i) result |= (((unsigned long long)b << 32 | a) >> 8 * (pick >> 4 * i & 7) & 0xff) << 8 * i;
+    for (int i = 0; i < 4; ++i)
+        result |= (((unsigned long long)b << 32 | a) >> 8 * (pick >> 4 * i & 7) & 0xff) << 8 * i;
     return result;
 }

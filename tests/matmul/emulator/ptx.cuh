@@ -2,17 +2,28 @@
 #pragma once
 #include <vector>
 
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
 inline u8* dynamic_shared() { return cpu::shared_memory; }
 inline void await_inputs() {}
 inline void prefetch(const void*) {}
-inline void named_barrier(int id, int threads) { cpu::require(id < 16, "no such barrier"), cpu::wait_at(cpu::block_barriers[id], threads); }
+inline void named_barrier(int id, int threads) {
+    cpu::require(id < 16, "no such barrier"), cpu::wait_at(cpu::block_barriers[id], threads);
+}
 
 // A copy spoils its target at once and lands as late as it may.
-struct Copy { void* to; const void* from; int size, group; };
+struct Copy {
+    void* to;
+    const void* from;
+    int size, group;
+};
 static std::vector<Copy> pending_copies[cpu::MAX_THREADS];
 static int committed_groups[cpu::MAX_THREADS];
 
-template <bool> void copy_async(void* to, const void* from, int size) {
+inline void copy_async(void* to, const void* from, int size) {
     cpu::require((u64(to) | u64(from)) % 16 == 0, "misaligned copy");
     memset(to, 0xff, 16);
     pending_copies[cpu::current].push_back({to, from, size, committed_groups[cpu::current]});
@@ -28,7 +39,9 @@ template <int PENDING> void await_copies() {
     });
 }
 
-inline uint4 load_streaming(const void* from) { return cpu::require(u64(from) % 16 == 0, "misaligned load"), *(const uint4*)from; }
+inline uint4 load_streaming(const void* from) {
+    return cpu::require(u64(from) % 16 == 0, "misaligned load"), *(const uint4*)from;
+}
 inline u32 and_or(u32 a, u32 mask, u32 bits) { return (a & mask) | bits; }
 inline u32 twice(u32 pair, int which) { return (pair >> 16 * which & 0xffff) * 0x10001; }
 
@@ -58,7 +71,8 @@ inline uint4 load_matrices(const uint4* row) {
 }
 
 inline void mma_16x8x16(float4& sum, uint4 a, u32 b0, u32 b1) {
-    const auto* lanes = cpu::of_lanes(std::array{unpack(a.x), unpack(a.y), unpack(a.z), unpack(a.w), unpack(b0), unpack(b1)});
+    const auto* lanes =
+        cpu::of_lanes(std::array{unpack(a.x), unpack(a.y), unpack(a.z), unpack(a.w), unpack(b0), unpack(b1)});
     const int lane = cpu::current % 32;
     for (int i = 0; i < 4; ++i)
         for (int k = 0; k < 8; ++k) {

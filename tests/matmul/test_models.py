@@ -1,0 +1,58 @@
+"""Real models' shapes on a GPU, where the launch geometry is not that of the small tests."""
+
+import numpy as np
+import pytest
+
+from matmul.cases import MOST_ERROR, Operands, error, needs_gpu, plan_on, reference
+from moetrace.instrumented import gpu
+from moetrace.instrumented.bench.cells import SHAPES, make_cell
+from moetrace.instrumented.bench.routing import random_ids
+from moetrace.instrumented.matmul import ExpertWeights, Matmul, Options
+from moetrace.rules.errors import MoetraceError
+
+pytestmark = needs_gpu
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, "14336x4096x8x2-down", "512x2048x512x10-down", "1536x1001x60x6"])
+@pytest.mark.parametrize("type_name", ["q4_K", "q6_K", "q8_0", "f16"])
+def test_sampled_rows_match_and_all_are_written(shape, type_name):
+    cp, random, first = gpu.cupy(), np.random.default_rng(0), make_cell(shape, type_name, 1).node
+    if first.n_experts * first.rows * first.row_bytes > gpu.current_gpu().memory_bytes / 4:
+        pytest.skip("too large for this GPU")
+    weights = ExpertWeights.random(type_name, n_experts=first.n_experts, rows=first.rows, k=first.k)
+    rows = [0, first.rows - 1, *random.integers(first.rows, size=10)]
+    sample = np.stack([weights.data.reshape(first.n_experts, first.rows, -1)[:, row].get() for row in rows], axis=1)
+    for width in (1, 2, 4, 8, 16, 32, 128, 512):
+        node = make_cell(shape, type_name, width).node
+        x = random.standard_normal((width, node.ne11, node.k), np.float32)
+        ids = random_ids("skewed", width, node.top_k, node.n_experts, random)
+        expected = reference(type_name, Operands(sample, None, x, ids))
+        assert 0.2 < np.mean(expected**2) < 5
+        for policy in ("fork", "tuned"):
+            out = cp.full((width, node.top_k, node.rows), np.nan, np.float32)
+            matmul = Matmul(plan_on(gpu.current_gpu(), node, Options(policy=policy)))
+            matmul.launch(weights, cp.asarray(x), cp.asarray(ids), out)
+            out = out.get()
+            assert not np.isnan(out).any()
+            assert error(out[..., rows], expected) <= MOST_ERROR, (width, policy)
+    cp.get_default_memory_pool().free_all_blocks()
+
+
+def test_operands_that_do_not_fit_are_refused():
+    cp, node = gpu.cupy(), make_cell("256x32x4x2", "q4_K", 3).node
+    weights, other = (ExpertWeights.random("q4_K", n_experts=4, rows=rows, k=256) for rows in (32, 16))
+    matmul = Matmul(plan_on(gpu.current_gpu(), node, Options()))
+    x, ids, out = cp.zeros((3, 256), np.float32), cp.zeros((3, 2), np.int32), cp.zeros((3, 2, 32), np.float32)
+    for changes, message in [
+        ({"activations": x[:2]}, r"activations must be float32 \[3, 256\]"),
+        ({"activations": x.get()}, "must be a CuPy array"),
+        ({"activations": cp.zeros((3, 512), np.float32)[:, ::2]}, "must be contiguous"),
+        ({"activations": cp.zeros(769, np.float32)[1:].reshape(3, 256)}, "16-byte boundary"),
+        ({"ids": cp.zeros((3, 2), np.int64)}, "ids must be int32"),
+        ({"out": out[:2]}, r"out must be float32 \[3, 2, 32\]"),
+        ({"out": x.ravel()[:192].reshape(3, 2, 32)}, "must not share memory"),
+        ({"weights": other}, "the plan is for"),
+        ({"gate": other}, "gate and up must match"),
+    ]:
+        with pytest.raises(MoetraceError, match=message):
+            matmul.launch(**{"weights": weights, "activations": x, "ids": ids, "out": out} | changes)

@@ -16,7 +16,7 @@ SWEEP = (
 MMQ = f"This needs a trace in which expert matmuls ran on MMQ. Record a long prompt with `{_RECORD}`."
 OCCUPANCY = f"This needs a trace from an NVIDIA GPU, or the launch statistics of `ncu --csv`. Record with `{_RECORD}`."
 CACHE = (
-    "This needs the counters of an expert cache's legacy path. Record them with "
+    "This applies to decode on an expert cache's legacy path only. Record its counters with "
     "`llama-server --moe-expert-cache-size N --experimental-logs -lv 4 > server.log 2>&1` and one request."
 )
 ROUTING = (

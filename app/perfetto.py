@@ -80,5 +80,6 @@ def _events(rows: pl.DataFrame) -> Iterator[pl.Series]:
 
 
 def _encoded(rows: pl.DataFrame, **fields: pl.Expr) -> pl.Series:
-    event = pl.struct(pl.col("process").alias("pid"), pl.col("thread").alias("tid"), **fields)
+    named = (field.alias(name) for name, field in fields.items())
+    event = pl.struct(pl.col("process").alias("pid"), pl.col("thread").alias("tid"), *named)
     return rows.select(event.struct.json_encode()).to_series()

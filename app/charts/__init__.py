@@ -3,10 +3,11 @@
 from moetrace.charts.costs import gpu_time, occupancy, stream_k, width_times
 from moetrace.charts.expert_cache import cache_rates, hit_rates
 from moetrace.charts.funnel import gate_funnel
+from moetrace.charts.lanes import timeline
 from moetrace.charts.measured import kernel_times, speedups
 from moetrace.charts.offline import draw_offline
 from moetrace.charts.paths import path_map
-from moetrace.charts.steps import step_modes, timeline
+from moetrace.charts.steps import step_modes
 from moetrace.charts.style import PATH_COLOURS
 
 __all__ = [

@@ -40,7 +40,7 @@ def gpu_time(times: pl.DataFrame) -> style.AnyChart:
     chart = alt.Chart(rows, width=style.WIDTH - 100, height=alt.Step(20)).mark_bar()
     chart = chart.encode(
         alt.X("total:Q", title=f"kernel time ({unit})", axis=alt.Axis(tickCount=8)),
-        style.rows_axis("kernel"),
+        style.rows_axis(rows, "kernel"),
         style.colour(rows, "path", style.PATH_COLOURS),
         tooltip=style.tooltips("kernel", "path", "time", ("share", ".1%"), ("launches", ",")),
     )
@@ -70,18 +70,24 @@ def width_times(step_times: pl.DataFrame) -> style.AnyChart:
         per_token=style.spelled("token_ns"),
     )
     x = style.width_axis(rows["width"])
-    y = alt.Y("time:Q", title=f"time per step ({unit}, log scale)", scale=style.LOG_SCALE, axis=style.LOG_AXIS)
+    y = style.time_axis(rows, "time", f"time per step ({unit}, log scale)")
     tooltip = style.tooltips("sweep", ("width", ","), "per_step", "per_token", ("break_even_tokens", ".2f"))
     lines = alt.Chart(rows).mark_line(point=True).encode(x, y, style.series_colour(rows, "sweep"), tooltip=tooltip)
     cliffs = alt.Chart(rows).transform_filter(alt.datum.cliff).encode(x, y)
     marks = cliffs.mark_rule(color="#EE6677", strokeWidth=9, opacity=0.5, strokeCap="round")
-    labels = cliffs.mark_text(align="right", dx=-9, dy=-4, color=style.ALARM, fontWeight="bold").transform_calculate(
-        label="'cliff: ' + format(datum.time / datum.from_time, '.2f') + 'x the time'"
+    labels = cliffs.mark_text(align="left", dx=12, dy=6, color=style.ALARM, fontWeight="bold").transform_calculate(
+        label="'cliff: ' + format(datum.time / datum.from_time, '.2f') + 'x the time'",
+        at_width="sqrt(datum.width * datum.from_width)",
+        at_time="sqrt(datum.time * datum.from_time)",
     )
-    layers = [marks.encode(x2="from_width:Q", y2="from_time:Q"), lines, labels.encode(text="label:N")]
+    layers = [
+        marks.encode(x2="from_width:Q", y2="from_time:Q"),
+        lines,
+        labels.encode(x="at_width:Q", y="at_time:Q", text="label:N"),
+    ]
     layers = layers if rows["cliff"].any() else [lines]
     cliff = "At a cliff the time grows faster than the width, so each token costs more."
-    notes = [cliff if rows["cliff"].any() else "There is no cliff: the time never grows much faster than the width."]
+    notes = [cliff if rows["cliff"].any() else "There is no cliff among these widths."]
     if (total := sweeps["sweep"].n_unique()) > (drawn := shown["sweep"].n_unique()):
         notes.append(f"{drawn} of {total} sweeps are drawn, those with a cliff first.")
     return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH, height=280), title, notes)
@@ -108,7 +114,7 @@ def stream_k(shapes: pl.DataFrame) -> style.AnyChart:
     )
     base = alt.Chart(rows).encode(
         alt.X("share:Q", title="share", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", values=[0, 0.5, 1])),
-        style.rows_axis("shape"),
+        style.rows_axis(rows, "shape"),
         tooltip=style.tooltips("shape", "what", ("share", ".1%")),
     )
     layers = [
@@ -120,7 +126,7 @@ def stream_k(shapes: pl.DataFrame) -> style.AnyChart:
     notes = (
         []
         if shown["measured"].all()
-        else ["A trace hides the routing: the empty shares are the least that any routing gives."]
+        else ["The routing is not recorded: the empty shares are the least that any routing gives."]
     )
     notes += [f"The {shown.height} costliest of {shapes.height} shapes."] if shown.height < shapes.height else []
     return style.finished(chart, title, notes)

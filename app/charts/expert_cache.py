@@ -13,8 +13,8 @@ _MOST_REQUESTS = 24
 _RATE = alt.Scale(domain=[0, 1])
 
 
-def hit_rates(simulated: pl.DataFrame) -> style.AnyChart:
-    """Draws `moetrace.simulate_slots(routing)`: hit rate against slots, for each policy."""
+def hit_rates(simulated: pl.DataFrame, target: float = 0.9) -> style.AnyChart:
+    """Draws `moetrace.simulate_slots(routing)`: hit rate against slots for each policy, with `target` marked."""
     title = "How many slots does the cache need?"
     if simulated.is_empty():
         return style.absent(title, needs.ROUTING)
@@ -37,9 +37,17 @@ def hit_rates(simulated: pl.DataFrame) -> style.AnyChart:
         tooltip=style.tooltips("policy", *figures, "GPU_MiB", "uploaded_MiB_per_step"),
     )
     shape = alt.Shape("policy:N", title=None, scale=alt.Scale(domain=colour["scale"]["domain"]))
-    layers = [base.mark_line(), base.mark_point(filled=True, size=60, opacity=1).encode(shape)]
+    goal = (
+        alt.Chart(pl.DataFrame({"goal": [target]})).mark_rule(strokeDash=[4, 4], color=style.MUTED).encode(y="goal:Q")
+    )
+    enough = simulated.group_by("policy", maintain_order=True).agg(
+        pl.col("slots").filter(pl.col("hit_rate") >= target).min()
+    )
+    sizes = ", ".join(f"{policy} {slots or 'none'}" for policy, slots in enough.iter_rows())
+    layers = [goal, base.mark_line(), base.mark_point(filled=True, size=60, opacity=1).encode(shape)]
     notes = [
-        "Simulated on the routing trace. lru stands for the legacy path, lfu for the grouped one; optimal is the bound."
+        f"Fewest slots tried that reach {100 * target:g}%: {sizes}.",
+        "Simulated. lru stands for the legacy path, lfu for the grouped one; optimal is the bound.",
     ]
     return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH, height=280), title, notes)
 
@@ -61,7 +69,7 @@ def cache_rates(cache: pl.DataFrame) -> style.AnyChart:
     )
     base = alt.Chart(rows).encode(
         alt.X("hit_rate:Q", title="hit rate of decode", scale=_RATE, axis=alt.Axis(format="%", tickCount=5)),
-        style.rows_axis("dump"),
+        style.rows_axis(rows, "dump"),
         alt.YOffset("rate:N"),
         tooltip=style.tooltips("dump", "rate", ("hit_rate", ".1%")),
     )

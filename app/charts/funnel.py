@@ -39,9 +39,9 @@ def gate_funnel(funnel: pl.DataFrame) -> style.AnyChart:
         ],
         how="vertical_relaxed",
     )
-    y = style.rows_axis("gate")
+    y = style.rows_axis(rows, "gate")
     axis = alt.Axis(tickCount=5, tickMinStep=1)
-    x = alt.X("low:Q", title="executions", scale=alt.Scale(domain=[0, rows["end"].max()], nice=False), axis=axis)
+    x = alt.X("low:Q", title="executions", scale=alt.Scale(domain=[0, rows["end"][0]], nice=False), axis=axis)
     hidden = alt.Tooltip("also_failed_by:Q", title="stopped earlier, and fail here too", format=",")
     tooltip = [*style.tooltips("gate", "code", ("passed", ","), ("stopped", ",")), hidden, *style.tooltips("basis")]
     drawn = alt.Chart(bars).mark_bar().encode(x, y, style.colour(bars, "part", _PARTS), x2="high:Q", tooltip=tooltip)
@@ -67,5 +67,5 @@ def _label(row: dict[str, str | int]) -> str:
         return f"{row['passed']:,}: {row['state']}" + ("" if row["scenario"] == RECORDED else " (predicted)")
     doubt = " (suspected)" if row["basis"] == "suspected" else ""
     stopped = f", {row['stopped']:,} {'unknown' if row['code'] == UNTOLD else 'stop'}" if row["stopped"] else ""
-    hidden = f"; {row['hidden']:,} more would stop here" if row["hidden"] else ""
+    hidden = f"; it would also stop {row['hidden']:,}" if row["hidden"] else ""
     return f"{row['passed']:,}{' pass' * (row['code'] != ALL)}{stopped}{hidden}{doubt}"

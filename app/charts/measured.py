@@ -34,13 +34,14 @@ def speedups(compared: pl.DataFrame) -> style.AnyChart:
     extremes = pl.concat([rows["speedup"], rows["low"], rows["high"], pl.Series([0.98, 1.02])]).drop_nulls().sort()
     wide = extremes[-1] / extremes[0] > 4
     scale = alt.Scale(type="log" if wide else "linear", domain=[extremes[0], extremes[-1]], nice=False, padding=14)
-    axis = alt.Axis(tickCount=8, labelExpr="format(datum.value, '~r') + 'x'", labelOverlap="greedy")
+    ticks = style.log_ticks(extremes) if wide else alt.Undefined
+    axis = alt.Axis(values=ticks, tickCount=30 if wide else 8, labelExpr="format(datum.value, '~r') + 'x'")
     x = alt.X("speedup:Q", title="speed-up: base time over new time" + ", log scale" * wide, scale=scale, axis=axis)
     colour = style.colour(rows, "verdict", _VERDICTS)
     used = colour["scale"]["domain"]
     shape = alt.Shape("verdict:N", title=None, scale=alt.Scale(domain=used, range=[_SHAPES[name] for name in used]))
     tooltip = style.tooltips("test", "arm", "base", "new", ("speedup", ".3f"), "interval", "verdict")
-    base = alt.Chart(rows).encode(style.rows_axis("test", grid=True), colour, tooltip=tooltip)
+    base = alt.Chart(rows).encode(style.rows_axis(rows, "test", grid=True), colour, tooltip=tooltip)
     layers = [
         alt.Chart(pl.DataFrame({"speedup": [1.0]})).mark_rule(color=style.INK).encode(x),
         base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
@@ -76,7 +77,7 @@ def kernel_times(benchmarks: pl.DataFrame) -> style.AnyChart:
     figures = (("width", ","), "time", ("GB_per_s", ",.0f"), ("of_the_read_limit", ".0%"))
     base = alt.Chart(rows).encode(
         style.width_axis(rows["width"]),
-        alt.Y("microseconds:Q", title="time (us, log scale)", scale=style.LOG_SCALE, axis=style.LOG_AXIS),
+        style.time_axis(rows, "microseconds", "time (us, log scale)"),
         colour,
         tooltip=style.tooltips("kernel", "arm", *figures, "gpu"),
     )

@@ -1,6 +1,7 @@
 """The layer by width map, linked to the log lines and kernels of the cells that are selected."""
 
 import json
+from typing import Any
 
 import altair as alt
 import polars as pl
@@ -64,7 +65,7 @@ def _map(stripes: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
     scale = alt.Scale(domain=[0, len(widths)], nice=False)
     x = alt.X("left:Q", title="width (tokens in the batch)", scale=scale, axis=axis)
     tooltip = style.tooltips("layers", "widths", "kernel", "type", "reason", ("executions", ","), "mean_time")
-    base = alt.Chart(rows).encode(style.rows_axis("layers"), tooltip=tooltip)
+    base = alt.Chart(rows).encode(style.rows_axis(rows, "layers"), tooltip=tooltip)
     opacity = alt.when(selected).then(alt.value(1)).otherwise(alt.value(0.3))
     drawn = base.mark_rect(cursor="pointer", stroke="white").encode(
         x, style.colour(rows, "path", style.PATH_COLOURS), x2="right:Q", opacity=opacity
@@ -124,7 +125,7 @@ def _table(rows: pl.DataFrame, columns: dict[str, pl.Expr], selected: alt.Parame
             f"? 'and ' + format(datum.total - {_TABLE_ROWS}, ',') + ' more' : datum.text"
         )
     )
-    font = {"align": "left", "x": 0, "font": "monospace", "fontSize": 11}
+    font: dict[str, Any] = {"align": "left", "x": 0, "font": "monospace", "fontSize": 11}
     y = alt.Y("place:Q", scale=alt.Scale(domain=[_TABLE_ROWS + 1.5, -0.5], nice=False), axis=None)
     head = alt.Chart(pl.DataFrame({"place": [0], "text": [header]})).mark_text(**font, color=style.MUTED)
     layers = [layer.encode(y, text="text:N") for layer in (head, shown.mark_text(**font))]

@@ -1,8 +1,9 @@
 """What all charts share: colours, sizes, the handling of data, and the note in place of an empty chart."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import altair as alt
 import polars as pl
@@ -11,7 +12,6 @@ from moetrace.analyses.costs.wording import duration
 from moetrace.shown_text import with_printable_text
 
 AnyChart: TypeAlias = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.FacetChart
-Finished = TypeVar("Finished", bound=AnyChart)
 
 WIDTH = 640
 INK, MUTED, PALE, ALARM = "#222222", "#666666", "#C8C8C8", "#882255"
@@ -37,9 +37,6 @@ PATH = (
     .then("path")
     .otherwise(pl.lit("unknown"))
 )
-
-LOG_SCALE = alt.Scale(type="log", nice=False, padding=16)
-LOG_AXIS = alt.Axis(format=",~r", labelOverlap="greedy")
 
 _ABSENT = "absent"
 _LONGEST_TEXT = 120
@@ -78,10 +75,11 @@ def in_order(rows: pl.DataFrame, column: str) -> list[str]:
     return rows[column].unique(maintain_order=True).to_list()
 
 
-def rows_axis(column: str, title: str | None = None, **options: Any) -> alt.Y:
+def rows_axis(rows: pl.DataFrame, column: str, title: str | None = None, **options: Any) -> alt.Y:
     """Labels from top to bottom, by the frame's `order`."""
     axis = alt.Axis(ticks=False, domain=False, labelLimit=300, labelPadding=6, **options)
-    return alt.Y(f"{column}:N", title=title, sort=alt.EncodingSortField("order", op="min"), axis=axis)
+    labels = in_order(rows.sort("order", maintain_order=True), column)
+    return alt.Y(f"{column}:N", title=title, scale=alt.Scale(domain=labels), axis=axis)
 
 
 def tooltips(*fields: str | tuple[str, str]) -> list[alt.Tooltip]:
@@ -95,31 +93,48 @@ def tooltips(*fields: str | tuple[str, str]) -> list[alt.Tooltip]:
     ]
 
 
-def finished(chart: Finished, title: str, notes: Sequence[str] = ()) -> Finished:
+def finished(chart: AnyChart, title: str, notes: Sequence[str] = ()) -> AnyChart:
     subtitle = [line for note in notes for line in textwrap.wrap(note, 125)]
     config = {
         "background": "white",
         "font": "system-ui, sans-serif",
         "view": {"stroke": None},
-        "title": {"anchor": "start", "fontSize": 14, "subtitleColor": MUTED, "subtitlePadding": 5, "offset": 10},
+        "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#555555", "subtitlePadding": 5, "offset": 10},
         "axis": {"labelFontSize": 11, "titleFontWeight": "normal", "gridColor": "#EBEBEB"},
         "legend": {"orient": "top", "labelFontSize": 11, "titleFontWeight": "normal", "labelLimit": 320, "offset": 8},
     }
     heading = alt.Title(title, subtitle=subtitle or alt.Undefined)
-    done: Finished = chart.properties(title=heading, config=config, usermeta={"embedOptions": _EMBEDDING})  # type: ignore[assignment]
-    return done
+    return chart.properties(title=heading, config=config, usermeta={"embedOptions": _EMBEDDING})
 
 
-def absent(title: str, needs: str) -> alt.Chart:
+def absent(title: str, needs: str) -> AnyChart:
     blank = alt.Chart(pl.DataFrame({"needs": [needs]}), name=_ABSENT, width=WIDTH, height=1).mark_text()
     return finished(blank, title, [needs.replace("`", "'")])
 
 
-def width_axis(widths: pl.Series, column: str = "width", title: str = "width (tokens, log scale)") -> alt.X:
+def log_ticks(values: pl.Series) -> list[float]:
+    """Round numbers over the range of `values`: fewer in a decade, the more decades there are."""
+    low, high = values.drop_nulls().sort().gather([0, -1])
+    factors = (1, 1.5, 2, 3, 4, 5, 7) if high < 8 * low else (1, 2, 5) if high < 2000 * low else (1,)
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    return [float(f"{factor}e{power}") for power in powers for factor in factors]
+
+
+def time_axis(rows: pl.DataFrame, column: str, title: str) -> alt.Y:
+    ticks = alt.Axis(values=log_ticks(rows[column]), labelExpr="format(datum.value, ',~r')")
+    return alt.Y(f"{column}:Q", title=title, scale=alt.Scale(type="log", nice=False, padding=24), axis=ticks)
+
+
+def width_axis(widths: pl.Series) -> alt.X:
     """Ticks at the values that were measured."""
     ticks = alt.Axis(values=widths.unique().sort().to_list(), format=",d", labelOverlap="greedy")
-    return alt.X(f"{column}:Q", title=title, scale=alt.Scale(type="log", base=2, nice=False, padding=16), axis=ticks)
+    return alt.X(
+        "width:Q",
+        title="width (tokens, log scale)",
+        scale=alt.Scale(type="log", base=2, nice=False, padding=16),
+        axis=ticks,
+    )
 
 
 def is_absent(chart: AnyChart) -> bool:
-    return chart.name == _ABSENT
+    return bool(chart.name == _ABSENT)

@@ -10,6 +10,8 @@ from moetrace.explanation import Explanation
 from moetrace.pages.rendering import fragment
 from moetrace.shown_text import with_printable_text
 
+_TELLING = ("blocker", "file", "line", "event", "type", "width", "path", "variant", "reason")
+
 
 @dataclass(frozen=True, repr=False)
 class Shown:
@@ -59,4 +61,5 @@ def evidence(capture: Capture, verdict: Verdict) -> pl.DataFrame:
     """The rows of `capture.events` that the verdict's blockers cite, each with its `blocker`."""
     cited = [(blocker.code, place.file, place.line) for blocker in verdict.blockers for place in blocker.evidence]
     places = pl.DataFrame(cited, {"blocker": pl.String, "file": pl.String, "line": pl.Int64}, orient="row")
-    return places.join(capture.events, on=["file", "line"], maintain_order="left")
+    rows = places.join(capture.events, on=["file", "line"], maintain_order="left")
+    return rows.select(*_TELLING, pl.exclude(_TELLING))

@@ -8,7 +8,9 @@ from weakref import WeakKeyDictionary
 import polars as pl
 
 from moetrace import comparison, loading, needs, slots_api
-from moetrace.analyses.comparison import attribution, changes, rows
+from moetrace.analyses.comparison.attribution import SCHEMA as ATTRIBUTION
+from moetrace.analyses.comparison.changes import SCHEMA as CHANGES
+from moetrace.analyses.comparison.rows import SCHEMA as ROWS
 from moetrace.analyses.verdicts import Notice
 from moetrace.capture import Capture
 from moetrace.charts import draw_offline
@@ -18,6 +20,11 @@ from moetrace.workspace import EXAMPLES, read_inputs
 _EXAMPLE = "mixed-types-flag-true"
 _EXAMPLE_BASE = "mixed-types"
 _examples: WeakKeyDictionary[Capture, str] = WeakKeyDictionary()
+
+
+class _NothingCompared(comparison.Comparison):
+    def markdown(self) -> str:
+        return needs.BASE
 
 
 def load(*inputs: str | os.PathLike[str], example: str = _EXAMPLE) -> Capture:
@@ -51,12 +58,8 @@ def compare(capture: Capture, base: comparison.Input | None = None) -> compariso
         return comparison.compare(capture)
     if _examples.get(capture) == _EXAMPLE:
         return comparison.compare(EXAMPLES / _EXAMPLE_BASE, capture, names=[_EXAMPLE_BASE, _EXAMPLE])
-    return nothing_compared(Notice("no_base", needs.BASE))
-
-
-def nothing_compared(cause: Notice) -> comparison.Comparison:
-    frames = rows.SCHEMA.to_frame(), changes.SCHEMA.to_frame(), attribution.SCHEMA.to_frame()
-    return comparison.Comparison("base", (), *frames, (cause,))
+    frames = ROWS.to_frame(), CHANGES.to_frame(), ATTRIBUTION.to_frame()
+    return _NothingCompared("base", (), *frames, (Notice("no_base", needs.BASE),))
 
 
 def simulate_slots(**options: Any) -> pl.DataFrame:

@@ -7,7 +7,7 @@ import polars as pl
 
 from moetrace.analyses.costs.wording import counted
 from moetrace.analyses.verdicts import Verdict
-from moetrace.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE
+from moetrace.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, _unmoved
 from moetrace.pages.rendering import fragment
 from moetrace.shown_text import ROUTE
 
@@ -78,7 +78,7 @@ def comparison_tables(comparison: "Comparison") -> dict[str, Any]:
     rows = comparison.rows
     registers = ["base_registers", "new_registers"] if (rows["base_registers"] != rows["new_registers"]).any() else []
     test = pl.when("control").then(pl.format("{} (control)", "name")).otherwise("name").alias("test")
-    largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE)
+    largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE, ~pl.col("arm").is_in(_unmoved(rows)))
     where = pl.concat_str(pl.col("part").replace(_PARTS), "path", "stage", separator=" ", ignore_nulls=True)
     return {
         "rows": rows.select(*arm, test, "base_ns", "new_ns", "speedup", "low", "high", "verdict", *registers),

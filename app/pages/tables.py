@@ -8,7 +8,7 @@ import polars as pl
 from moetrace.analyses.costs.wording import duration, percent
 from moetrace.shown_text import PLACE, shortened
 
-_LONGEST_CELL = 160
+_LONGEST_CELL = 400
 _MOMENTS = ("start_ns", "end_ns")
 _SHARES = ("share", "_rate", "occupancy", "load")
 _IDENTIFIERS = ("id", "pid", "tid", "line", "step")
@@ -40,7 +40,9 @@ def _is_duration(name: str) -> bool:
 
 
 def _header(name: str) -> str:
-    return (name.removesuffix("_ns") + " time" * (name != "time_ns") if _is_duration(name) else name).replace("_", " ")
+    if not _is_duration(name):
+        return name
+    return name.removesuffix("_ns") + " time" * (name not in ("time_ns", "duration_ns", "difference_ns"))
 
 
 def _spelled(name: str, value: Any) -> str:
@@ -56,4 +58,6 @@ def _spelled(name: str, value: Any) -> str:
         return duration(value)
     if name.endswith(_SHARES):
         return percent(value)
-    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:#.4g}"
+    if isinstance(value, int) or abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.3f}" if abs(value) >= 0.1 else f"{value:.3g}"

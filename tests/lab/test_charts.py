@@ -1,0 +1,84 @@
+import altair as alt
+import polars as pl
+import pytest
+
+import moetrace
+from moetrace import charts, views
+from moetrace.workspace import EXAMPLES
+
+OF_A_CAPTURE = {
+    "gate_funnel": lambda capture: charts.gate_funnel(views.gate_funnel(capture)),
+    "path_map": lambda capture: charts.path_map(capture.decisions, views.expert_kernels(capture)),
+    "step_modes": lambda capture: charts.step_modes(capture.steps),
+    "timeline": lambda capture: charts.timeline(views.step_timeline(capture)),
+    "gpu_time": lambda capture: charts.gpu_time(capture.gpu_time),
+    "width_times": lambda capture: charts.width_times(capture.step_times),
+    "stream_k": lambda capture: charts.stream_k(capture.stream_k),
+    "occupancy": lambda capture: charts.occupancy(capture.occupancy),
+    "cache_rates": lambda capture: charts.cache_rates(capture.cache),
+    "kernel_times": lambda capture: charts.kernel_times(capture.benchmarks),
+}
+
+
+def rows_of(chart, column):
+    datasets = chart.to_dict()["datasets"].values()
+    return pl.DataFrame(max((rows for rows in datasets if column in rows[0]), key=len))
+
+
+def colour_scales(spec):
+    if isinstance(spec, dict) and spec.get("field") == "path" and "scale" in spec:
+        yield dict(zip(spec["scale"]["domain"], spec["scale"]["range"], strict=True))
+    for part in spec.values() if isinstance(spec, dict) else spec if isinstance(spec, list) else ():
+        yield from colour_scales(part)
+
+
+@pytest.mark.parametrize("name", OF_A_CAPTURE)
+def test_a_chart_without_data_says_what_to_record(name):
+    subtitle = " ".join(OF_A_CAPTURE[name](moetrace.Capture({})).to_dict()["title"]["subtitle"])
+    assert any(tool in subtitle for tool in ("moetrace record", "moetrace bench", "llama-bench", "llama-server"))
+
+
+@pytest.mark.parametrize("name", ["path_map", "timeline", "gpu_time", "occupancy"])
+def test_a_path_has_one_colour(loaded, name):
+    scales = list(colour_scales(OF_A_CAPTURE[name](loaded("f16-layer")).to_dict()))
+    assert scales
+    for scale in scales:
+        assert {"mmvq grouped", "mmf"} <= scale.keys()
+        assert all(scale[path] == colour for path, colour in charts.PATH_COLOURS.items() if path in scale)
+
+
+def test_kernel_time_adds_up(loaded):
+    capture = loaded("mixed-types")
+    bars = rows_of(charts.gpu_time(capture.gpu_time), "total")
+    assert bars["total"].sum() == pytest.approx(capture.kernels["duration_ns"].sum() / 1e6)
+    assert bars["kernel"][-1] == "all others"
+
+
+def test_the_cliff_is_marked_where_it_is(loaded):
+    points = rows_of(charts.width_times(loaded("upstream-q4km").step_times), "cliff")
+    assert points.filter("cliff")["from_width", "width"].rows() == [(8, 9)]
+
+
+def test_cache_rates_set_the_true_rate_beside_the_printed():
+    bars = rows_of(charts.cache_rates(moetrace.load(EXAMPLES / "expert-cache").cache), "hit_rate").filter(order=0)
+    assert dict(bars["rate", "hit_rate"].rows()) == pytest.approx(
+        {"as printed": 0.8590, "on demand (true)": 0.5770}, abs=1e-4
+    )
+
+
+def test_hit_rates_name_the_slots_that_suffice():
+    cycle = pl.select(step=pl.int_range(400), layer=0, expert=pl.int_range(400) % 4)
+    chart = charts.hit_rates(moetrace.simulate_slots(cycle, slots=[2, 3, 4, 8], policies=["lru"]))
+    assert chart.title.subtitle[0] == "Fewest slots tried that reach 90%: lru 4."
+
+
+def test_many_rows_stay_under_altairs_limit(loaded):
+    limit = alt.data_transformers.options.copy()
+    rows = moetrace.compare(*sorted((EXAMPLES / "llama-bench").iterdir())).rows
+    many = pl.concat([rows] * 1000).with_columns(name=pl.int_range(pl.len()).cast(pl.String))
+    assert rows_of(charts.speedups(many), "verdict").height == 60
+    kernels = pl.concat([loaded("mixed-types").occupancy] * 100)
+    assert rows_of(charts.occupancy(kernels), "registers").height == 60
+    with pytest.raises(alt.MaxRowsError):
+        alt.Chart(many).mark_point().to_dict()
+    assert alt.data_transformers.options == limit

@@ -1,0 +1,126 @@
+import io
+import json
+import lzma
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+from lab.hostile import NODE, shown
+from playwright.sync_api import expect
+
+import moetrace
+from moetrace import lab
+from moetrace.workspace import EXAMPLES, INPUTS_FILE
+
+LOG = EXAMPLES / "mixed-types" / "stderr.log.xz"
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_edits_survive_and_the_capture_changes(cli, monkeypatch):
+    assert cli("lab", "--copy-only").status == 0
+    edited, deleted = Path("moetrace-lab/2-grouped.ipynb"), Path("moetrace-lab/5-time.ipynb")
+    edited.write_text("my notes")
+    deleted.unlink()
+    Path("my run.log.xz").write_bytes(LOG.read_bytes())
+    again = cli("lab", "my run.log.xz", "--env", "GGML_CUDA_PDL=0", "--env", "HF_TOKEN=secret", "--copy-only")
+    assert "Kept as you saved them: 2-grouped.ipynb." in again.err
+    assert (edited.read_text(), deleted.exists()) == ("my notes", True)
+    assert "secret" not in Path("moetrace-lab", INPUTS_FILE).read_text()
+    Path("moetrace-lab/below").mkdir()
+    monkeypatch.chdir("moetrace-lab/below")
+    capture = lab.load()
+    assert capture.sources["file"].to_list() == ["my run.log.xz"]
+    assert capture.settings["name", "value"].rows() == [("GGML_CUDA_PDL", "0")]
+
+
+def test_a_piped_log_outlasts_its_pipe(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lzma.decompress(LOG.read_bytes()))))
+    assert cli("lab", "-", "--folder", ".", "--copy-only").status == 0
+    assert moetrace.explain(lab.load())["grouped"].state == "partial"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["absent.log"], "no such file"),
+        ([LOG, "--base", "absent"], "no such file"),
+        ([LOG, "--routing", LOG], "step"),
+        (["--base", LOG], "need an INPUT"),
+        (["--folder", LOG], "not a folder"),
+    ],
+)
+def test_bad_input_is_reported_before_anything_is_written(cli, tmp_path, arguments, cause):
+    outcome = cli("lab", *arguments, "--copy-only")
+    assert (outcome.status, list(tmp_path.iterdir())) == (2, [])
+    assert cause in outcome.err
+
+
+def test_missing_jupyterlab_is_named(cli, monkeypatch):
+    monkeypatch.setattr("moetrace.commands.lab.find_spec", lambda name: None)
+    assert "`lab` extra" in cli("lab").err
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        ('{"moetrace_lab": 2}', "newer moetrace"),
+        ('{"moetrace_lab": 1, "capture": "run.log"}', "damaged"),
+        ('{"moetrace_lab": 1, "capture": [1]}', "damaged"),
+        ('{"moetrace_lab": 1, "capt', "damaged"),
+    ],
+)
+def test_inputs_file_that_cannot_be_used(stored, cause):
+    Path(INPUTS_FILE).write_text(stored)
+    with pytest.raises(moetrace.InputError, match=cause):
+        lab.load()
+
+
+@pytest.fixture
+def server(hostile, own_jupyter, tmp_path):
+    """A real `moetrace lab`, and what Jupyter records of itself."""
+    options = ["--no-browser", "--allow-root", "--port=18900"]
+    with (tmp_path / "server.log").open("w") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "moetrace", "lab", hostile, "--jupyter", *options], stderr=log
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while "is running at" not in (said := (tmp_path / "server.log").read_text()):
+            assert process.poll() is None and time.monotonic() < deadline, said
+            time.sleep(0.2)
+        yield json.loads(next(tmp_path.glob("jupyter_runtime_dir/jpserver-*.json")).read_text())
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+def test_jupyterlab_is_private_and_draws_with_no_network(browser, server, visit):
+    listening = [c.laddr.ip for c in psutil.Process(server["pid"]).net_connections() if c.status == "LISTEN"]
+    assert listening and set(listening) <= {"127.0.0.1", "::1"}
+    origin = f"http://127.0.0.1:{server['port']}"
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{origin}/api/contents")
+
+    page = visit(f"{origin}/lab/tree/2-grouped.ipynb?token={server['token']}", origin)
+    page.get_by_text("| Idle").wait_for(timeout=120_000)
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.get_by_text("Run All Cells", exact=True).click()
+    expect(page.locator(".jp-OutputArea-output").last).to_contain_text("128 of 170", timeout=120_000)
+    expect(page.locator(".jp-OutputArea-output svg.marks")).to_have_count(2)
+    funnel, paths = page.locator(".vega-embed").all()
+    funnel.locator("select").select_option(label="DFLASH_MMID_GROUPED=1")
+    expect(funnel).to_contain_text("128: partial (predicted)")
+    paths.locator("text[aria-label*='layers: layer 0;'][aria-label*='widths: 8;']").click()
+    expect(paths.locator("svg text", has_text=shown(NODE)[:30])).to_have_count(1)
+    expect(page.locator("td", has_text="GGML_CUDA_MOE_NOTE")).to_contain_text("$y$\\x1b[2J[red]`c`")
+    assert page.evaluate("typeof hacked") == "undefined"
+    page.close()

@@ -18,6 +18,7 @@ _KEY = "|".join(FIELDS)
 _PAIR = re.compile(rf" (name(?==.* type=)|{_KEY})=((?<= name=).*(?= type=)|\S*)")
 _LEADING_PAIRS = re.compile(rf"\]?( name=.*?(?= type=)| (?:name|{_KEY})=\S*)*")
 _TRAILING_PAIRS = re.compile(rf"( (?:name|{_KEY})=\S*)(?: (?:{_KEY})=\S*)*$")
+_USUAL_START = re.compile(rf"\] event=(?:mmvq|\w+ name=(?:{USUAL_NAME})) type=")
 _NAME_AND_TYPE = re.compile(r"(?: name=.{0,90})? type=\S{0,40}")
 _LONGEST_KEY, _LONGEST_NAME = 16, 70
 _SHORTEST_REST, _LONGEST_REST = 5, 400
@@ -169,8 +170,9 @@ def _around_insertion(head: str) -> Iterator[Joined]:
     words = _NAME_AND_TYPE.search(head)
     in_words = combinations(range(words.start(), words.end() + 1), 2) if words else ()
     for cut, start in chain(product(_cuts(head), _resumptions(head.rstrip())), in_words):
-        if cut < start and "=" in head[start:]:
-            yield Joined(head[:cut] + head[start:].rstrip(), head[cut:start])
+        text = head[:cut] + head[start:].rstrip()
+        if cut < start and "=" in head[start:] and _USUAL_START.match(text):
+            yield Joined(text, head[cut:start])
 
 
 def _before_foreign_text(head: str, following: Sequence[str]) -> Iterator[Joined]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from moetrace.parsers.log import json_lines, wrappers
-from moetrace.parsers.log.telemetry import PER_LINE_KEYS, TAG
+from moetrace.parsers.log.telemetry import END_OF_QUOTATION, PER_LINE_KEYS, TAG
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,21 @@ def sort_lines(text: str, bodies: pl.Categories, markers: Sequence[str]) -> Chun
 def _after_tag(tagged: pl.DataFrame) -> pl.DataFrame:
     text = tagged["text"]
     unprefixed = text.str.starts_with(TAG).all()
-    return tagged.select("line", body=text if unprefixed else text.str.splitn(TAG, 2).struct.field("field_1"))
+    body = text if unprefixed else text.str.splitn(TAG, 2).struct.field("field_1")
+    if _sample(body).str.contains('"', literal=True).any():  # what a logger puts after the quotation differs each time
+        body = body.str.replace(rf"(=[A-Za-z0-9_]+)(?:{END_OF_QUOTATION})", "$1")
+    return tagged.select("line", body=body)
+
+
+def _sample(bodies: pl.Series) -> pl.Series:
+    """What a sample misses is still read, only more slowly."""
+    return bodies.gather_every(len(bodies) // 64 + 1)
 
 
 def _split_off_keys(telemetry: pl.DataFrame) -> pl.DataFrame:
     for key in PER_LINE_KEYS:
         body = telemetry["body"]
-        sample = body.gather_every(len(body) // 64 + 1)  # a key that is missed here is still read, only more slowly
-        if sample.str.contains(f" {key}=", literal=True).any():
+        if _sample(body).str.contains(f" {key}=", literal=True).any():
             head, tail = body.str.splitn(f" {key}=", 2).struct.unnest().get_columns()
             value = tail.cast(pl.Int64, strict=False)
             telemetry = telemetry.with_columns(head.zip_with(value.is_not_null(), body).alias("body"), value.alias(key))

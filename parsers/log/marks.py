@@ -8,6 +8,8 @@ from moetrace.parsers.log import telemetry
 from moetrace.parsers.log.telemetry import PER_LINE_KEYS, USUAL_NAME
 from moetrace.rules.ggml_types import TYPES
 
+_BATCH = 20_000  # parsing takes kilobytes a body, and a logger may append something of its own to each
+
 
 @dataclass(frozen=True)
 class Telemetry:
@@ -21,8 +23,8 @@ class Telemetry:
 
 def parse(tagged: pl.DataFrame) -> Telemetry:
     distinct = tagged["body"].unique(maintain_order=True)
-    parsed = telemetry.parse(distinct.cast(pl.String))
-    parsed = parsed.with_columns(body=distinct.to_physical().gather(parsed["body"]))
+    batches = (distinct.slice(start, _BATCH) for start in range(0, len(distinct) or 1, _BATCH))
+    parsed = pl.concat(map(_parsed, batches))
     tagged = tagged.with_columns(pl.col("body").to_physical())
 
     # Bodies that differ only in spacing or wrapping are one kind.
@@ -43,10 +45,18 @@ def parse(tagged: pl.DataFrame) -> Telemetry:
     return Telemetry(marks, kinds, odd.drop_nulls("cause"), doubtful)
 
 
+def _parsed(bodies: pl.Series) -> pl.DataFrame:
+    parsed = telemetry.parse(bodies.cast(pl.String))
+    return parsed.with_columns(body=bodies.to_physical().gather(parsed["body"]))
+
+
 def _with_stray_words(marks: pl.DataFrame, kinds: pl.DataFrame) -> pl.Series:
-    """Lines whose name, type or further key is unusual and on no other line, in a log of usual ones."""
+    """Lines whose name, type or further key is unusual and on no other line, in a log of usual ones.
+
+    ggml itself adds such endings as " (view)" to a name.
+    """
     unusual = {
-        "name": ~pl.col("name").str.contains(f"^(?:{USUAL_NAME})$"),
+        "name": ~pl.col("name").str.contains(rf"^(?:{USUAL_NAME})$|\)$"),
         "type": ~pl.col("type").is_in(list(TYPES)),
         "extra": pl.col("extra").is_not_null(),
     }

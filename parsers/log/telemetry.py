@@ -20,12 +20,12 @@ KNOWN_WORDS = {
     "event": tuple(_REQUIRED),
     "path": (*ladder.PATHS, "mix_wmma", "mmb"),
     "variant": (*ladder.VARIANTS, "legacy_moe"),
-    "reason": (*grouped.REASONS, "width_lt_2", "width_gt_16"),
+    "reason": (*grouped.REASONS, "width_lt_2", "width_gt_16", "forced"),
 }
 # A name is raw text: it runs up to the last ` type=`.
 _NAME = r"\sname=(.*)\stype="
 _KEY_VALUES = r"^(?:\s*[A-Za-z_][\w.-]*=\S*)*"
-_END_OF_QUOTATION = r'(?:\\[rn])*\\?"[,} ].*|(?:\\[rn])+$'  # of a logger that holds each line in a string
+END_OF_QUOTATION = r'(?:\\[rn])*\\?"[,} ].*|(?:\\[rn])+$'  # of a logger that holds each line in a string
 _WITH_REASON = ("moe", "tokenwise", "generic", "legacy_moe")
 _LARGEST_COUNT = 2**31 - 1
 
@@ -43,7 +43,7 @@ def parse(bodies: pl.Series) -> pl.DataFrame:
         .with_columns(pl.col("text").str.replace(r"^\\?\]\**", "").str.replace(r"\r.*|[\s`*|\"']+$", ""))
     )
     text = pl.col("text")
-    unnamed = text.str.replace(_NAME, " type=").str.replace(_END_OF_QUOTATION, "")
+    unnamed = text.str.replace(_NAME, " type=").str.replace(END_OF_QUOTATION, "")
     pairs = pl.col("pairs_text")
     return (
         pieces.with_columns(

@@ -51,8 +51,9 @@ def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _events(rows: pl.DataFrame) -> Iterator[pl.Series]:
     side = pl.format("GPU {}", "device").fill_null("host")
-    process = pl.concat_str(side, pl.format("of process {}", "pid"), separator=" ", ignore_nulls=True)
+    process = pl.concat_str(side, pl.format("(process {})", "pid"), separator=" ", ignore_nulls=True)
     lane = pl.when(pl.col("track") > 0).then(pl.format("{}, overlapping", "lane")).otherwise("lane")
+    lane = pl.format("{} #", lane)  # Perfetto appends the track's number
     for scope, name in (("process", process), ("thread", lane)):
         named = rows.unique(scope).sort(scope)
         yield _encoded(named, ph=pl.lit("M"), name=pl.lit(f"{scope}_name"), args=pl.struct(name=name))

@@ -48,10 +48,9 @@ def write_inputs(folder: Path, inputs: Inputs) -> None:
 
 
 def read_inputs() -> Inputs:
-    """A kernel starts in its notebook's folder, which may lie below the working folder."""
-    here = Path.cwd()
-    file = next((folder / INPUTS_FILE for folder in (here, *here.parents) if (folder / INPUTS_FILE).is_file()), None)
-    if file is None:
+    """Those of the current folder: a kernel starts in its notebook's."""
+    file = Path(INPUTS_FILE)
+    if not file.is_file():
         return Inputs()
     try:
         stored = dict(json.loads(read_text(file)))

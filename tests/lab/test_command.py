@@ -35,8 +35,7 @@ def test_edits_survive_and_the_capture_changes(cli, monkeypatch):
     assert "Kept as you saved them: 2-grouped.ipynb." in again.err
     assert (edited.read_text(), deleted.exists()) == ("my notes", True)
     assert "secret" not in Path("moetrace-lab", INPUTS_FILE).read_text()
-    Path("moetrace-lab/below").mkdir()
-    monkeypatch.chdir("moetrace-lab/below")
+    monkeypatch.chdir("moetrace-lab")
     capture = lab.load()
     assert capture.sources["file"].to_list() == ["my run.log.xz"]
     assert capture.settings["name", "value"].rows() == [("GGML_CUDA_PDL", "0")]

@@ -65,6 +65,6 @@ def read(folder: Path) -> dict[str, FrameSource]:
 
 def _frame(file: Path, name: str) -> pl.DataFrame:
     try:
-        return conform(pl.read_parquet(file, glob=False), SCHEMAS[name])
+        return conform(pl.read_parquet(file.read_bytes()), SCHEMAS[name])  # polars takes only UTF-8 paths
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(file, "this part of the export is damaged") from error

@@ -198,17 +198,12 @@ def test_a_log_without_its_graph_lines_takes_the_replays_from_the_trace(database
     assert (capture.executions.height, moetrace.explain(capture)["cuda_graph"].state) == (279, "engaged")
 
 
-@pytest.mark.parametrize(
-    ("log", "trace", "code"),
-    [
-        ("grouped-off-nvtx", "late-start", "different_runs"),
-        ("mixed-types", "no-telemetry", "different_runs"),
-        ("upstream-q4km", "grouped-on", "report_has_telemetry"),
-    ],
-)
-def test_a_log_is_held_against_the_reports_own_stderr(capture_folder, log, trace, code):
-    capture = moetrace.load(next(capture_folder(log).glob("stderr.log*")), capture_folder(trace) / "trace.sqlite.xz")
-    assert code in warnings(capture)
+def test_a_log_is_held_against_the_reports_own_stderr(capture_folder, log_text, tmp_path):
+    trace, text = capture_folder("mixed-types") / "trace.sqlite.xz", log_text("mixed-types")
+    rerun = moetrace.load(trace, written(tmp_path, re.sub(r"time = +(\d)", r"time = 7\1", text)))
+    assert (warnings(rerun), rerun.executions["gpu_ns"].count()) == ({"different_runs"}, 279)
+    logger_only = moetrace.load(trace, written(tmp_path, re.sub(".*dflash-mmid.*\n", "", text)))
+    assert warnings(logger_only) == {"report_has_telemetry"}
 
 
 def test_processes_that_take_turns_by_whole_steps_are_noticed(log_text, tmp_path):

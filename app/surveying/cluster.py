@@ -39,8 +39,10 @@ def explained(work: Mapping[str, Job], scheduler: str, wait_s: float) -> Generat
 
 
 def _connected(dask: Any, scheduler: str, wait_s: float) -> Any:
-    if not scheduler:  # Dask would start a cluster of its own
-        raise MoetraceError("the scheduler's address is empty")
+    try:  # given no address, a client would start a cluster of its own
+        dask.comm.get_address_host_port(scheduler if "://" in scheduler else f"tcp://{scheduler}")
+    except (ValueError, NotImplementedError) as error:
+        raise MoetraceError(f"{scheduler!r} is not a scheduler's address, such as tcp://HOST:8786") from error
     try:
         return dask.Client(scheduler, timeout=wait_s, set_as_default=False, name="moetrace")
     except (OSError, ValueError, TypeError, RuntimeError) as error:

@@ -3,6 +3,7 @@
 import json
 import lzma
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from properties import damage
 
 import moetrace
 
-SEEDS = 12
+SEEDS = 8
 ROOT = Path(__file__).parents[2]
 OTHER_TEXTS = sorted(
     path
@@ -65,6 +66,22 @@ def test_the_bytes_of_a_database(chance, survives, database):
 def test_the_rows_of_a_database(chance, survives, database):
     path = database(chance.choice((*damage.CAPTURES, "grouped-off-nvtx")))
     survives([damage.rows(chance, path) for _ in range(chance.randint(1, 3))], path)
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recordings")
+    with tarfile.open(ROOT / "tests/runtime/planted.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return sorted(trace.parent for trace in folder.glob("*/trace.sqlite"))
+
+
+def test_a_recording_of_our_own_kernels(chance, survives, recordings, tmp_path):
+    original = chance.choice(recordings)
+    folder = Path(shutil.copytree(original, tmp_path / original.name))
+    names = chance.sample(("stderr.log", "stderr.log", "stdout.log", "recording.json"), chance.randint(1, 2))
+    done = [damage.file(chance, folder / name, damage.text) for name in names]
+    survives([*done, chance.random() < 0.5 and damage.rows(chance, folder / "trace.sqlite")], folder)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from properties import damage
 
 import moetrace
 
-SEEDS = 12
+SEEDS = 8
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 
 

@@ -98,13 +98,21 @@ def test_a_cluster_without_workers_and_then_without_a_scheduler(cluster, capture
         assert "connection to the scheduler was lost" in running.result(60).rows[0].error
 
 
-def test_nobody_listens(cli):
+def test_nobody_listens():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
-        outcome = cli("survey", "a", "--scheduler", address, "--wait", 1)
-    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
-    assert f"{address}: no Dask scheduler answers there" in outcome.err
+        command = [sys.executable, "-m", "moetrace", "survey", "a", "--scheduler", address, "--wait", "1"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert f"{address}: no Dask scheduler answers there" in done.stderr
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1", "tcp://127.0.0.1:x", "bad://127.0.0.1:1"])
+def test_a_malformed_address(cli, address):
+    outcome = cli("survey", "a", "--scheduler", address)
+    assert (outcome.status, outcome.err.count("\n")) == (2, 1)
+    assert "is not a scheduler's address" in outcome.err
 
 
 def test_without_dask(cli, monkeypatch):

@@ -1,0 +1,17 @@
+"""An export of the graph-churn capture in format 1, which every later version must open. Never make it again."""
+
+import tarfile
+from pathlib import Path
+
+import moetrace
+from moetrace.capture import FRAME_NAMES
+
+
+def test_it_opens_with_the_verdicts_of_its_capture(capture_folder, tmp_path):
+    with tarfile.open(Path(__file__).with_name("export-v1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    stored, fresh = moetrace.load(tmp_path / "export"), moetrace.load(capture_folder("graph-churn"))
+    assert [verdict.state for verdict in moetrace.explain(stored)][:2] == ["engaged", "dormant"]
+    assert moetrace.explain(stored).verdicts == moetrace.explain(fresh).verdicts
+    assert (stored.executions.height, stored.executions["gpu_ns"].sum()) == (256, fresh.executions["gpu_ns"].sum())
+    assert [getattr(stored, name).schema for name in FRAME_NAMES] == [getattr(fresh, n).schema for n in FRAME_NAMES]

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCE_FOLDERS := $(shell find app rules parsers analyses instrumented notebooks -type d -not -name __pycache__)
 
-.PHONY: demo test lint pins
+.PHONY: demo test lint check-install pins
 
 demo: $(VENV)/.project
 	$(BIN)/moetrace explain app/examples/mixed-types-flag-true
@@ -16,6 +16,10 @@ lint: $(VENV)/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p moetrace
+
+# Builds the wheel, and installs it and a git URL into clean environments.
+check-install: $(VENV)/.development
+	$(BIN)/python -m pytest tests/install/check_install.py
 
 # Needs uv. The pins hold no download address.
 pins:

@@ -54,7 +54,7 @@ def _legacy_hit_rate(situation: Situation, decode: pl.DataFrame) -> Iterator[Fin
         yield Finding(
             "printed_hit_rate", message, "logged", figures={"printed_hit_rate": rate}, evidence=run.at("hits")
         )
-    rows = decode.filter(pl.col("demand_hit_rate").is_not_null())
+    rows = decode.drop_nulls(["demand_hit_rate", "printed_hit_rate"])
     if rows.is_empty() or run["decode_overflow_ops"].sum > NEGLIGIBLE_SHARE * run["decode_ops"].sum:
         return
     hits, lookups, printed_hits, misses = _sums(rows, "demand_hits", "demand_lookups", "l1_hits", "l1_misses")

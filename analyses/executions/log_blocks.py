@@ -10,7 +10,7 @@ _LONGEST_NAMELESS_STEP = 256
 def traits(kinds: pl.DataFrame) -> pl.DataFrame:
     """What the cuts need of each kind of line. Within a step, `rank` never falls; it is odd for a down."""
     is_down = pl.col("name").str.contains("down") | (pl.col("ne11") > 1)
-    number = pl.col("name").str.extract(r"(\d{1,8})\D*$").cast(pl.Int32).fill_null(0)
+    number = pl.col("name").str.extract(r"([0-9]{1,8})[^0-9]*$").cast(pl.Int32).fill_null(0)
     return kinds.select(
         _EVENT.replace_strict({"graph": _GRAPH, "dispatch": _DISPATCH, "mmvq": _MMVQ}, default=None).cast(pl.Int8),
         rank=pl.when(_EVENT != "mmvq").then(number * 2 + is_down.cast(pl.Int32)),

@@ -56,7 +56,7 @@ def _labels(ranges: pl.DataFrame) -> pl.DataFrame:
         "start_ns",
         "duration_ns",
         "parent_id",
-        *(head.str.extract(rf" {key}=(-?\d{{1,18}})\b").cast(pl.Int64).alias(key) for key in _NUMBERS),
+        *(head.str.extract(rf" {key}=(-?[0-9]{{1,18}})\b").cast(pl.Int64).alias(key) for key in _NUMBERS),
         *(head.str.extract(rf" {key}=(\S+)").alias(key) for key in _WORDS),
         node=text.str.extract(" name=(.*)"),
     )

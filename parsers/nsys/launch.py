@@ -39,7 +39,7 @@ def settings(tables: Tables) -> dict[str, str] | None:
     rows = tables.read("META_DATA_CAPTURE", texts=["name", "value"])
     rows = pl.DataFrame([decoded(rows["name"]).fill_null(""), decoded(rows["value"]).fill_null("")])
     variables = rows.filter(pl.col("name").str.ends_with("ENVIRONMENT_VARIABLE"))["value"]
-    position = pl.col("name").str.extract(r"ARGUMENT_(\d{1,9})$").cast(pl.Int64)
+    position = pl.col("name").str.extract(r"ARGUMENT_([0-9]{1,9})$").cast(pl.Int64)
     arguments = rows.filter(position.is_not_null()).sort(position)["value"].to_list()
     if variables.is_empty() and not rows["name"].str.ends_with(":COMMAND").any():
         return None

@@ -30,6 +30,8 @@ class Tables(ABC):
         if not found:
             return schema.to_frame()
         rows = self._read(table, [name for name in found if name in numbers], [name for name in found if name in texts])
+        if any(rows.schema[name] == pl.Binary for name in found if name in numbers):
+            raise InputError(self.name, f"the export is damaged: {table} has bytes where numbers belong")
         return rows.select(_column(rows, name, dtype) for name, dtype in schema.items())
 
     @abstractmethod

@@ -54,6 +54,13 @@ def test_a_partial_export_is_not_read_as_whole(cli, exported, lost):
     assert "export" in result.err.replace(str(exported), "")
 
 
+def test_a_flipped_bit_is_noticed(cli, exported):
+    content = bytearray((exported / "decisions.parquet").read_bytes())
+    content[200] ^= 1
+    (exported / "decisions.parquet").write_bytes(content)
+    assert "decisions.parquet: this part of the export is damaged" in cli("explain", exported).err
+
+
 def test_a_later_format_is_refused(cli, exported):
     (exported / "moetrace-export.json").write_text(json.dumps({"moetrace_export": 2}))
     assert "needs a newer moetrace" in cli("explain", exported).err

@@ -56,6 +56,7 @@ def _map(stripes: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
         values=[column + 0.5 for column in range(len(widths))],
         labelExpr=f"{json.dumps(widths)}[floor(datum.value)]",
         labelAngle=-45 if max(map(len, widths)) * _CHARACTER > cell_width else 0,
+        tickCount=2 * len(widths),  # or Vega thins the values out
         labelOverlap=False,
         grid=False,
         ticks=False,

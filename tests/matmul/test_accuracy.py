@@ -77,6 +77,21 @@ def test_ragged_sizes(way, type_name, widths, record_property):
     assert worst <= MOST_ERROR
 
 
+@pytest.mark.parametrize("way", ["single_fused", "grouped", "moe", "mmq_stream_k", "mmq_no_cp_async", "sync_fallback"])
+@pytest.mark.parametrize("type_name", ["q4_0", "q8_0"])
+@pytest.mark.parametrize("rows", [77, 80])
+def test_a_row_ends_before_the_next_rows_bytes(way, type_name, rows):
+    """Every other row is NaN, and must not leak into the one before it, whose last slice is short."""
+    way = WAYS[way]
+    node = replace(ragged_node(type_name, way.widths[:2][-1], way.fused), rows=rows)
+    operands = random_operands(node, "one_expert")
+    expected = reference(type_name, operands)
+    operands.weights = operands.weights.copy()
+    operands.weights[:, 1::2] = 0xFF
+    out, _ = run_on_gpu(node, way.options, operands)
+    assert error(out[..., ::2], expected[..., ::2]) <= MOST_ERROR
+
+
 @pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
 @pytest.mark.usefixtures("small_gpu")
 def test_bad_ids_raise_and_leave_their_rows_alone(way):

@@ -1,8 +1,8 @@
 """NVRTC compiles every kernel without a GPU."""
 
 import pytest
-
 from matmul.cases import H100, SMALL_GPU, WAYS, even_node, plan_on, ragged_node
+
 from moetrace.instrumented import gpu
 from moetrace.instrumented.bench.yardsticks import READ_SOURCE
 from moetrace.instrumented.matmul import random_blocks

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from matmul.cases import MOST_ERROR, Operands, error, needs_gpu, plan_on, reference
+
 from moetrace.instrumented import gpu
 from moetrace.instrumented.bench.cells import SHAPES, make_cell
 from moetrace.instrumented.bench.routing import random_ids

@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 import pytest
-
 from matmul.cases import H100, SMALL_GPU, plan_on
+
 from moetrace.instrumented.matmul import TYPES, ExpertWeights, Options, can_fuse, check_host_ids, plan_matmul
 from moetrace.instrumented.matmul.flags import add_option_flags, options_from
 from moetrace.instrumented.matmul.schedule import schedule_of

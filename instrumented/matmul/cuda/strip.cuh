@@ -13,15 +13,18 @@ constexpr int LINE_CHUNKS = ceil_div(Format::BYTES + (ALIGNED ? 0 : 14), 16);
 constexpr int LINE_PITCH = (LINE_CHUNKS | 1) * 16;
 constexpr int STRIP_BYTES = 16 * LINE_PITCH;
 
-// `size` bytes and zeros up to 16: by cp.async, or through registers. cp.async may touch all 16.
-inline void copy_chunk(void* to, const void* from, int size = 16) {
-    if (CP_ASYNC && (WHOLE_CHUNKS || size % 16 == 0)) {
-        copy_async(to, from, size);
-    } else if (size == 16) {
-        *(uint4*)to = load_streaming(from);
-    } else {
+// 16 bytes, of which those past the `left` that exist become zeros: by cp.async, or through registers.
+// cp.async may touch all 16. Compare `left` itself: ptxas 13.0 miscompiles a comparison with its clamped value.
+inline void copy_chunk(void* to, const void* from, int left = 16) {
+    if constexpr (CP_ASYNC && WHOLE_CHUNKS) {
+        copy_async(to, from, max(0, min(16, left)));
+    } else if (left < 16) {
 #pragma unroll 1
-        for (int i = 0; i < 8; ++i) ((u16*)to)[i] = 2 * i < size ? ((const u16*)from)[i] : 0;
+        for (int i = 0; i < 8; ++i) ((u16*)to)[i] = 2 * i < left ? ((const u16*)from)[i] : 0;
+    } else if constexpr (CP_ASYNC) {
+        copy_async(to, from, 16);
+    } else {
+        *(uint4*)to = load_streaming(from);
     }
 }
 
@@ -56,9 +59,9 @@ struct Strip {
 #pragma unroll
             for (int i = 0; i < LINE_CHUNKS; i += LANES) {
                 const int left = skew() + row_start + ROW_BYTES - at - 16 * i;
-                const int size = CLIPPED ? max(0, min(16, left)) : 16;
                 if (i + chunk < LINE_CHUNKS && has(first % STRIP_ROWS + own) && (ALIGNED || CLIPPED || left > 0))
-                    copy_chunk(to + (first * LINE_PITCH + 16 * i), from + (before / 16 * 16 + 16 * i), size);
+                    copy_chunk(to + (first * LINE_PITCH + 16 * i), from + (before / 16 * 16 + 16 * i),
+                               CLIPPED ? left : 16);
             }
         }
     }

@@ -54,7 +54,7 @@ def read_inputs() -> Inputs:
         return Inputs()
     try:
         stored = dict(json.loads(read_text(file)))
-        if (version := stored.pop("moetrace_lab")) != FORMAT_VERSION:
+        if (version := stored.pop("moetrace_lab")) > FORMAT_VERSION:
             raise InputError(file, f"format {version} needs a newer moetrace")
         inputs = Inputs(**stored)
         texts = inputs.capture + inputs.base + [*inputs.env.values(), inputs.nsys or "", inputs.routing or ""]

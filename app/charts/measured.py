@@ -10,46 +10,62 @@ from moetrace.shown_text import ROUTE
 
 _VERDICTS = {"faster": "#332288", "slower": style.ALARM, "same": "#555555", "unknown": "#AAAAAA"}
 _SHAPES = {"faster": "triangle-right", "slower": "triangle-left", "same": "circle", "unknown": "diamond"}
-_MOST_SPEEDUPS = 60
+_MOST_TESTS = 60
 _MOST_PANELS = 9
 
 
 def speedups(compared: pl.DataFrame) -> style.AnyChart:
-    """Draws `comparison.rows`: each speed-up with its 95% interval."""
+    """Draws `comparison.rows`: each speed-up with its 95% interval, in one panel for each variant."""
     title = "Is it faster?"
     timed = compared.filter(pl.col("speedup") > 0).with_row_index("order")
     if timed.is_empty():
         return style.absent(title, needs.SPEEDUPS)
-    shown = timed.top_k(_MOST_SPEEDUPS, by=[pl.col("low").is_not_null(), pl.col("speedup").log().abs()]).sort("order")
-    several = compared["arm"].n_unique() > 1
+    moved = timed.group_by("name").agg(judged=pl.col("low").count() > 0, by=pl.col("speedup").log().abs().max())
+    tests = moved.top_k(_MOST_TESTS, by=["judged", "by", "name"])
+    shown = timed.join(tests, on="name", how="semi", maintain_order="left").head(MOST_ROWS)
     rows = style.data(
         shown,
-        *("speedup", "low", "high", "verdict", "arm"),
-        order=pl.min("order").over("name") * timed.height + pl.col("order"),
-        test=pl.format("{}: {}", "name", "arm") if several else pl.col("name"),
+        *("speedup", "low", "high", "verdict", "arm", "order"),
+        test=pl.col("name"),
         interval=pl.format("{} to {}", pl.col("low").round(3), pl.col("high").round(3)).fill_null("none: one sample"),
         base=style.spelled("base_ns"),
         new=style.spelled("new_ns"),
     )
-    extremes = pl.concat([rows["speedup"], rows["low"], rows["high"], pl.Series([0.98, 1.02])]).drop_nulls().sort()
-    wide = extremes[-1] / extremes[0] > 4
-    scale = alt.Scale(type="log" if wide else "linear", domain=[extremes[0], extremes[-1]], nice=False, padding=14)
-    ticks = style.log_ticks(extremes) if wide else alt.Undefined
-    axis = alt.Axis(values=ticks, tickCount=30 if wide else 8, labelExpr="format(datum.value, '~r') + 'x'")
-    x = alt.X("speedup:Q", title="speed-up: base time over new time" + ", log scale" * wide, scale=scale, axis=axis)
+    arms = style.in_order(rows, "arm")
+    x = _speedup_axis(rows, narrow=len(arms) > 1)
     colour = style.colour(rows, "verdict", _VERDICTS)
     used = colour["scale"]["domain"]
     shape = alt.Shape("verdict:N", title=None, scale=alt.Scale(domain=used, range=[_SHAPES[name] for name in used]))
     tooltip = style.tooltips("test", "arm", "base", "new", ("speedup", ".3f"), "interval", "verdict")
     base = alt.Chart(rows).encode(style.rows_axis(rows, "test", grid=True), colour, tooltip=tooltip)
     layers = [
-        alt.Chart(pl.DataFrame({"speedup": [1.0]})).mark_rule(color=style.INK).encode(x),
+        alt.Chart(rows).mark_rule(color=style.INK).encode(x=alt.datum(1)),
         base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
         base.mark_point(filled=True, size=80, opacity=1).encode(x, shape),
     ]
     notes = ["Right of 1x, the new run is faster. A line is the 95% interval; a single sample has none."]
-    notes += [f"The {shown.height} of {timed.height:,} rows that moved most."] if shown.height < timed.height else []
-    return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH - 120, height=alt.Step(20)), title, notes)
+    notes += [f"The {tests.height} of {moved.height:,} tests that moved most."] if tests.height < moved.height else []
+    if len(arms) == 1:
+        return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH - 120, height=alt.Step(20)), title, notes)
+    columns = len(arms) if len(arms) <= 5 else 4
+    panel = alt.Facet("arm:N", title=None, sort=arms, header=alt.Header(labelFontSize=12, labelFontWeight="bold"))
+    panels = alt.LayerChart(layer=layers, width=600 // columns, height=alt.Step(20)).facet(panel, columns=columns)
+    return style.finished(panels, title, notes)
+
+
+def _speedup_axis(rows: pl.DataFrame, narrow: bool) -> alt.X:
+    extremes = pl.concat([rows["speedup"], rows["low"], rows["high"], pl.Series([0.98, 1.02])]).drop_nulls().sort()
+    low, high = extremes[0], extremes[-1]
+    title, labels = "speed-up" if narrow else "speed-up: base time over new time", "format(datum.value, '~r') + 'x'"
+    if high < 3 * low:
+        axis = alt.Axis(tickCount=3 if narrow else 8, labelExpr=labels)
+        return alt.X(
+            "speedup:Q", title=title, scale=alt.Scale(domain=[low, high], nice=False, zero=False, padding=10), axis=axis
+        )
+    ticks = [2.0**power for power in range(-20, 21)] if narrow else style.log_ticks(extremes)
+    axis = alt.Axis(values=ticks, tickCount=40, labelExpr=labels, labelOverlap="greedy")
+    scale = alt.Scale(type="log", domain=[low, high], nice=False, padding=10)
+    return alt.X("speedup:Q", title=f"{title}, log scale", scale=scale, axis=axis)
 
 
 def kernel_times(benchmarks: pl.DataFrame) -> style.AnyChart:

@@ -1,10 +1,11 @@
 """What the notebooks call: the inputs that `moetrace lab` was given, and short answers to show in a cell."""
 
 from moetrace.lab.answers import about, evidence, frames, table
-from moetrace.lab.own_kernels import kernel_results, reproduction
+from moetrace.lab.own_kernels import ablation, kernel_results, reproduction
 from moetrace.lab.session import compare, load, simulate_slots
 
 __all__ = [
+    "ablation",
     "about",
     "compare",
     "evidence",

@@ -10,14 +10,15 @@ from pathlib import Path
 import polars as pl
 
 from moetrace import needs
-from moetrace.analyses.comparison import rows as compared_rows
+from moetrace.analyses.comparison.rows import SCHEMA as ROWS
 from moetrace.analyses.views.workload import Workload, workload
 from moetrace.capture import Capture
-from moetrace.comparison import compare
+from moetrace.comparison import Comparison, compare
 from moetrace.instrumented import gpu
 from moetrace.instrumented.matmul.checks import TYPES
 from moetrace.instrumented.stack.presets import PRESETS
 from moetrace.lab.answers import Shown, note
+from moetrace.lab.session import nothing_compared
 from moetrace.loading import load
 from moetrace.pages.rendering import fragment
 from moetrace.parsers.tables import SCHEMAS
@@ -29,6 +30,8 @@ from moetrace.workspace import EXAMPLES
 
 RESULTS = EXAMPLES / "results"
 
+_SWEEPS = ("variants", "cells")  # the first forces each kernel; the second adds types and widths
+_ABLATIONS = ("mmq", "mmq-split", "mmf")
 _PRESET = "qwen3-30b-a3b"
 _WIDTHS = (1, 2, 4, 8, 16)
 _MOST_TYPES = 3
@@ -36,12 +39,11 @@ _MOST_TYPES = 3
 
 @dataclass(frozen=True, repr=False, eq=False)
 class KernelResults:
-    """`times` are rows of `benchmarks`. `kernels` and `switches` are rows of a comparison with the default choice."""
+    """`times` are rows of `benchmarks`. `kernels` are rows of a comparison with the rules' choice."""
 
     origin: str
     times: pl.DataFrame
     kernels: pl.DataFrame
-    switches: pl.DataFrame
 
     def __repr__(self) -> str:
         return printable(self.origin)
@@ -76,34 +78,31 @@ def kernel_results(capture: Capture, *, measure: bool = True) -> KernelResults:
     Without a GPU, or with `measure=False`, it gives the shipped results for the capture's types.
     """
     work = workload(capture, TYPES)
-    types = work.types if work else []
-    shipped = sorted(RESULTS.glob("*.jsonl.xz"))
-    ablations = [path for path in shipped if "ablat" in path.name]
-    files = [path for path in shipped if path not in ablations]
     cause = "as asked" if not measure else gpu.unavailable() and "since no GPU can be used here"
     if work and not cause:
         files = [_measured(_bench(work))]
-        origin = (
-            f"Measured on this GPU into {files[0].name}; delete that file to measure again. The ablation is shipped."
-        )
-    elif shipped:
-        origin = f"These are shipped results, {cause or 'since the capture shows no expert matmul'}. "
-        origin += "They are of our shapes and our GPU, so they show tendencies and not your times."
+        origin = f"Measured on this GPU into {files[0].name}. Delete that file to measure again."
     else:
-        origin = needs.BENCH
+        files = [path for name in _SWEEPS if (path := RESULTS / f"{name}.jsonl.xz").is_file()]
+        origin = f"These are shipped results, {cause or 'since the capture shows no expert matmul'}. "
+        origin += "They are of our shape and our GPU, so they show tendencies and not your times."
+    if not files:
+        return KernelResults(needs.BENCH, SCHEMAS["benchmarks"].to_frame(), ROWS.to_frame())
     results = [load(path) for path in files]
-    times = pl.concat([SCHEMAS["benchmarks"].to_frame(), *(result.benchmarks for result in results)])
-    times = times.filter(pl.col("type").is_in(types) | ~pl.col("type").is_in(types).any())
-    kernels = _compared(results).filter(
-        pl.col("arm").is_in([*PATHS, *VARIANTS]), pl.col("name").is_in(times["test"].implode())
-    )
-    return KernelResults(origin, times, kernels, _compared([load(path) for path in ablations]))
+    forced, alike = pl.col("arm").is_in([*PATHS, *VARIANTS]), pl.col("type").is_in(work.types if work else [])
+    first_shape = pl.all_horizontal(pl.col(size) == pl.first(size) for size in ("k", "rows", "n_experts"))
+    times = pl.concat(result.benchmarks for result in results).filter(first_shape, forced | (pl.col("arm") == "base"))
+    times = times.filter(alike | ~alike.any())
+    compared = compare(results[0]).rows if results[0].benchmarks["arm"].n_unique() > 1 else ROWS.to_frame()
+    return KernelResults(origin, times, compared.filter(forced, pl.col("name").is_in(times["test"].implode())))
 
 
-def _compared(results: list[Capture]) -> pl.DataFrame:
-    with_arms = (result for result in results if result.benchmarks["arm"].n_unique() > 1)
-    rows = pl.concat([compared_rows.SCHEMA.to_frame(), *(compare(result).rows for result in with_arms)])
-    return rows.unique(["arm", "name"], keep="first", maintain_order=True)
+def ablation(name: str) -> Comparison:
+    """A shipped result of `moetrace bench --ablate`: "mmq", "mmq-split" (the same in shards) or "mmf"."""
+    if name not in _ABLATIONS:
+        raise MoetraceError(f"there is no ablation named {name!r}; there are {', '.join(_ABLATIONS)}")
+    path = RESULTS / f"ablation-{name}.jsonl.xz"
+    return compare(path) if path.is_file() else nothing_compared(needs.BENCH)
 
 
 def _joined(items: list[int] | list[str]) -> str:

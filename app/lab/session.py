@@ -24,7 +24,7 @@ _examples: WeakKeyDictionary[Capture, str] = WeakKeyDictionary()
 
 class _NothingCompared(comparison.Comparison):
     def markdown(self) -> str:
-        return needs.BASE
+        return self.warnings[0].message
 
 
 def load(*inputs: str | os.PathLike[str], example: str = _EXAMPLE) -> Capture:
@@ -58,8 +58,12 @@ def compare(capture: Capture, base: comparison.Input | None = None) -> compariso
         return comparison.compare(capture)
     if _examples.get(capture) == _EXAMPLE:
         return comparison.compare(EXAMPLES / _EXAMPLE_BASE, capture, names=[_EXAMPLE_BASE, _EXAMPLE])
+    return nothing_compared(needs.BASE)
+
+
+def nothing_compared(cause: str) -> comparison.Comparison:
     frames = ROWS.to_frame(), CHANGES.to_frame(), ATTRIBUTION.to_frame()
-    return _NothingCompared("base", (), *frames, (Notice("no_base", needs.BASE),))
+    return _NothingCompared("base", (), *frames, (Notice("nothing_compared", cause),))
 
 
 def simulate_slots(**options: Any) -> pl.DataFrame:

@@ -77,7 +77,12 @@ def comparison_tables(comparison: "Comparison") -> dict[str, Any]:
     arm = [pl.col("arm").alias("variant")] if len(comparison.arms) > 1 else []
     rows = comparison.rows
     registers = ["base_registers", "new_registers"] if (rows["base_registers"] != rows["new_registers"]).any() else []
-    test = pl.when("control").then(pl.format("{} (control)", "name")).otherwise("name").alias("test")
+    test = (
+        pl.when("control")
+        .then(pl.col("name").str.strip_suffix(" (control)") + " (control)")
+        .otherwise("name")
+        .alias("test")
+    )
     largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE, ~pl.col("arm").is_in(_unmoved(rows)))
     where = pl.concat_str(pl.col("part").replace(_PARTS), "path", "stage", separator=" ", ignore_nulls=True)
     return {

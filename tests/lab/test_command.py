@@ -72,6 +72,7 @@ def test_missing_jupyterlab_is_named(cli, monkeypatch):
     ("stored", "cause"),
     [
         ('{"moetrace_lab": 2}', "newer moetrace"),
+        ('{"moetrace_lab": "1"}', "damaged"),
         ('{"moetrace_lab": 1, "capture": "run.log"}', "damaged"),
         ('{"moetrace_lab": 1, "capture": [1]}', "damaged"),
         ('{"moetrace_lab": 1, "capt', "damaged"),

@@ -1,5 +1,6 @@
 import ast
 import json
+import re
 from importlib.resources import files
 
 import nbformat
@@ -39,7 +40,7 @@ def run_all(cli, tmp_path, own_jupyter):
             drawn[number] = [spec["title"]["text"] for spec in specs if spec.get("name") != "absent"]
             words = [output.get("text", "") for output in outputs] + [result.get("text/html", "") for result in results]
             words += [line for spec in specs for line in spec["title"].get("subtitle", ())]
-            text[number] = " ".join(" ".join(words).split())
+            text[number] = " ".join(re.sub("<[^>]*>", "", " ".join(words)).split())
         return text, drawn
 
     return run
@@ -55,7 +56,8 @@ def test_on_the_shipped_examples(run_all):
     assert "Fewest slots tried" in text[4]
     assert "4 faster" in text[6]
     assert "env DFLASH_MMID_GROUPED=true moetrace record" in text[7]
-    assert [len(drawn[number]) for number in range(2, 7)] == [2, 1, 1, 5, 1]
+    assert "shipped results" in text[7]
+    assert [len(drawn[number]) for number in range(2, 8)] == [2, 1, 1, 5, 1, 5]
 
 
 def test_on_a_capture_of_the_users(run_all, capture_folder):
@@ -64,7 +66,7 @@ def test_on_a_capture_of_the_users(run_all, capture_folder):
     assert "shipped" not in " ".join(text[number] for number in range(1, 7))
     assert "128 of 191 executions" in text[2]
     assert "Vetoed by f16 experts" in text[3]
-    assert "this run</b> against <b>base" in text[6]
+    assert "this run against base" in text[6]
     assert [len(drawn[number]) for number in range(2, 7)] == [2, 1, 1, 5, 1]
 
 

@@ -52,6 +52,7 @@ def bench_file(arms_ns):
     """Made-up times, in the format of `moetrace bench`."""
     rows = [
         {"name": f"up {kind} width {width}", "arm": arm, "shape": "up", "type": kind, "width": width, "path": "mmvq"}
+        | {"k": 512, "rows": 256, "n_experts": 32}
         | {"variant": "moe" if arm == "moe" else "grouped", "samples_ns": [ns * width + noise for noise in range(11)]}
         for kind in ("q4_K", "q8_0")
         for width in (2, 4)
@@ -64,22 +65,24 @@ def test_without_a_gpu_the_results_of_the_captures_types_are_shown(loaded, monke
     monkeypatch.setattr(own_kernels.gpu, "unavailable", lambda: "no GPU")
     monkeypatch.setattr(own_kernels, "RESULTS", tmp_path)
     assert "moetrace bench" in lab.kernel_results(loaded("grouped-on")).origin
+    assert "moetrace bench" in repr(lab.ablation("mmq"))
     (tmp_path / "variants.jsonl.xz").write_bytes(lzma.compress(bench_file({"base": 1000, "moe": 2000})))
-    (tmp_path / "ablation.jsonl.xz").write_bytes(lzma.compress(bench_file({"base": 4000, "cp-async": 1000})))
+    (tmp_path / "ablation-mmq.jsonl.xz").write_bytes(lzma.compress(bench_file({"base": 4000, "cp-async": 1000})))
     results = lab.kernel_results(loaded("grouped-on"))
     assert "shipped results" in results.origin
     assert results.times["type", "file"].unique().rows() == [("q4_K", "variants.jsonl.xz")]
     assert results.kernels["speedup"].to_list() == pytest.approx([0.5] * 2, rel=0.01)
-    assert results.switches["speedup"].to_list() == pytest.approx([4] * 4, rel=0.01)
+    assert lab.ablation("mmq").rows["speedup"].to_list() == pytest.approx([4] * 4, rel=0.01)
     assert "made-up GPU" in charts.kernel_times(results.times).to_dict()["title"]["subtitle"][0]
 
 
-@pytest.mark.skipif(not own_kernels.RESULTS.is_dir(), reason="no kernel results are shipped")
 def test_the_shipped_results_fill_the_notebook(loaded):
     results = lab.kernel_results(loaded("mixed-types-flag-true"), measure=False)
     assert "q4_K" in results.times["type"]
     assert "moe" in results.kernels["arm"]
-    assert "cp-async" in results.switches["arm"]
+    assert "stream-k" in lab.ablation("mmq").rows["arm"]
+    assert "skip-empty-shards" in lab.ablation("mmq-split").rows["arm"]
+    assert "all-warps" in lab.ablation("mmf").rows["arm"]
 
 
 def test_with_a_gpu_the_benchmark_runs_once_and_a_failed_one_leaves_no_result(loaded, monkeypatch, tmp_path):

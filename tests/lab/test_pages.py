@@ -87,6 +87,16 @@ def test_hostile_names_stay_text_in_a_browser(visit, cli, hostile, tmp_path):
     assert page.evaluate("[typeof hacked, document.images.length, document.scripts.length]") == ["undefined", 0, 3]
 
 
+def test_each_variant_has_a_panel_under_its_name(visit, tmp_path):
+    base, new = sorted((EXAMPLES / "llama-bench").iterdir())
+    path = tmp_path / "variants.html"
+    path.write_text(pages.comparison_page(moetrace.compare(base, new, base, names=["base", NODE, KERNEL])), "utf-8")
+    page = visit(path.as_uri())
+    expect(page.locator(".role-mark.mark-symbol")).to_have_count(2)
+    assert {shown(NODE), shown(KERNEL)} <= set(texts(page.locator(".chart")))
+    assert page.evaluate("typeof hacked") == "undefined"
+
+
 def test_hostile_names_stay_text_in_every_cell(visit, hostile, tmp_path):
     capture = moetrace.load(hostile)
     comparison = moetrace.compare(FLAG_TRUE, capture, names=[NODE, KERNEL])

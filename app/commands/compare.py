@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from moetrace.page_file import check_page_path
 from moetrace.rules.errors import MoetraceError
 from moetrace.safe_text import printable
 
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
         raise MoetraceError("--tolerance needs --fail-on-regression")
     if [args.base, *args.variants].count("-") > 1:
         raise MoetraceError("only one input can be read from standard input")
+    if args.html:
+        check_page_path(args.html)
     comparison = compare(args.base, *args.variants, names=args.names.split(",") if args.names else None)
     if args.html:
         from moetrace.pages import comparison_page

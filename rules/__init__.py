@@ -1,1 +1,1 @@
-"""What the producers decide, as pure Python. The kernels dispatch by these rules and the explainer reasons with them."""
+"""What the producers decide, as pure Python. The kernels dispatch by these rules, and the verdicts cite them."""

@@ -72,7 +72,8 @@ def test_ranges_with_domains_nesting_and_registered_strings(database):
         DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL WHERE rowid > 5;
         UPDATE CUPTI_ACTIVITY_KIND_KERNEL
             SET correlationId = rowid, globalPid = {THREAD - 5}, start = 1000 * rowid, "end" = 1001 * rowid;
-        INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME (start, "end", correlationId, globalTid, eventClass, nameId, returnValue)
+        INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME
+            (start, "end", correlationId, globalTid, eventClass, nameId, returnValue)
             VALUES {", ".join(f"({start}, {end}, {number}, {THREAD}, 0, 23, 0)" for start, end, number in calls)};
         INSERT INTO StringIds VALUES (99999, 'registered');
         INSERT INTO NVTX_EVENTS (start, "end", eventType, text, textId, globalTid, domainId) VALUES

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from random import Random
 from typing import TypeAlias
 
 from moetrace.instrumented import gpu
@@ -24,12 +25,14 @@ def as_graph(evaluation: Evaluation) -> Evaluation:
 
 
 def samples_ns(evaluations: Sequence[Evaluation], repeats: int) -> list[list[float]]:
-    """For each evaluation. They take turns, so that a drift of the clocks reaches them all alike."""
+    """For each evaluation. They take turns in random order, so that drift and predecessors affect them all alike."""
     stream = gpu.cupy().cuda.get_current_stream()
     stream.synchronize()
     samples: list[list[float]] = [[] for _ in evaluations]
+    turns, random = list(zip(evaluations, samples, strict=True)), Random(0)
     for _ in range(WARM_UPS + repeats):
-        for evaluation, own in zip(evaluations, samples, strict=True):
+        random.shuffle(turns)
+        for evaluation, own in turns:
             start = time.perf_counter_ns()
             evaluation()
             stream.synchronize()

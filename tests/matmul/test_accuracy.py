@@ -1,4 +1,4 @@
-"""Every path, type and switch on a GPU, against float64. Run this file under compute-sanitizer too."""
+"""Every path, type and switch on a GPU, against float64. Run this file under memcheck too."""
 
 from dataclasses import replace
 from functools import cache
@@ -39,7 +39,6 @@ def small_gpu(monkeypatch):
     monkeypatch.setattr(gpu, "current_gpu", lambda: small)
 
 
-# Apart, because racecheck takes long over the widest.
 CASES = [
     pytest.param(WAYS[name], type_name, widths, id=f"{name}-{type_name}-{label}")
     for name, type_name in WAYS_AND_TYPES
@@ -75,6 +74,20 @@ def test_even_sizes(way, type_name, widths, record_property):
 def test_ragged_sizes(way, type_name, widths, record_property):
     record_property("error", worst := worst_error(way, [ragged_node(type_name, width, way.fused) for width in widths]))
     assert worst <= MOST_ERROR
+
+
+@pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)
+@pytest.mark.parametrize("sizes", ["even", "ragged"])
+def test_one_launch(way, type_name, sizes, request):
+    """Every kernel once, which is as much as racecheck gets through in minutes."""
+    way = WAYS[way]
+    if sizes == "ragged":
+        request.getfixturevalue("small_gpu")
+        node = ragged_node(type_name, way.widths[-2] if len(way.widths) > 2 else way.widths[-1], way.fused)
+    else:
+        node = even_node(type_name, way.widths[0], way.fused)
+    operands, expected = operands_and_reference(node, "spread")
+    assert error(run_on_gpu(node, way.options, operands)[0], expected) <= MOST_ERROR
 
 
 @pytest.mark.parametrize("way", ["single_fused", "grouped", "moe", "mmq_stream_k", "mmq_no_cp_async", "sync_fallback"])

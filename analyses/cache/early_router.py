@@ -61,8 +61,14 @@ def _off(situation: Situation) -> Iterator[Blocker]:
         yield blocker("router_off", "logged", run.at("router_off"), detail=detail if value != "1" else "")
     elif _switched_on(situation):
         return
-    elif value is not None or (setting.complete and ROUTER_VARIABLE not in setting.values):
-        yield blocker("router_off", "derived", detail=detail or f"{ROUTER_VARIABLE} is not set")
+    elif value is not None:
+        yield blocker("router_off", "derived", detail=detail)
+    elif setting.complete and ROUTER_VARIABLE not in setting.values:
+        # A recording without a trace has no arguments, and later builds have a flag for the router.
+        has_arguments = any(name.startswith("--") for name in setting.values)
+        sure = has_arguments or situation.instrumented or run.generation in ("B", "C")
+        detail = f"{ROUTER_VARIABLE} is not set" + ("" if sure else ", and the arguments were not recorded")
+        yield blocker("router_off", "derived" if sure else "suspected", detail=detail)
     elif at := _counted_none(situation):
         yield blocker("router_off", "suspected", at, detail="it is silent when off")
 
@@ -106,7 +112,7 @@ def _unbound(situation: Situation) -> Iterator[Blocker]:
             reasons = [message.detail for message in messages if message.detail]
             yield blocker(kind, "logged", messages[0].at, detail="; ".join(reasons[:2]))
     best = _best_coverage(situation)
-    if best and not _binds_most(best) and (best.count or best.times >= _STEADY_LINES):
+    if best and not _binds_most(best) and (best.count or (best.times >= _STEADY_LINES and not _engaged(situation))):
         yield blocker("router_unbound", "logged", best.at, detail=f"{best.count} of {best.total} are bound")
 
 
@@ -121,7 +127,11 @@ def _best_coverage(situation: Situation) -> Message | None:
 
 def _judge_engaged(situation: Situation, grouped: Verdict) -> tuple[State, str]:
     best = _best_coverage(situation)
-    summary = f"It prefetches for {best.count} of {best.total} layers" if best and best.total else "It prefetches"
+    summary = (
+        f"It prefetches for {best.count} of {best.total} layers"
+        if best and best.count and best.total
+        else "It prefetches"
+    )
     if grouped.state == "partial":
         return "partial", f"{summary}, but only in the steps that run grouped from the slots."
     return "partial" if best and best.count and not _binds_most(best) else "engaged", f"{summary}."
@@ -137,7 +147,8 @@ def _judge_idle(situation: Situation, grouped: Verdict, failed: list[Blocker]) -
     if grouped.state == "dormant":
         return "dormant", saw or "It needs grouped decode, which did not run."
     if "no_captured_graph" in codes:
-        return "dormant", "It waits for a captured CUDA graph."
+        waits = "waits for" if _switched_on(situation) else "may be off, and would also lack"
+        return "dormant", f"It {waits} a captured CUDA graph."
     if run["host_calls"].sum >= situation.grouped_calls > 0:
         return "dormant", "Every grouped step was staged by the host, where the router does not run."
     best = _best_coverage(situation)
@@ -145,6 +156,11 @@ def _judge_idle(situation: Situation, grouped: Verdict, failed: list[Blocker]) -
         return "dormant", "It is on, but bound to no layer."
     if _counted_none(situation):
         return "dormant", "Its counters show no prefetch."
+    if saw and grouped.state in ("engaged", "partial"):
+        return (
+            "unknown",
+            "It is on and decode runs grouped, but no line shows it bound. It reports only its first graph.",
+        )
     if saw:
         return "unknown", f"{saw} That is said once, of the first graph; nothing shows what it did in decode."
     if run.said(*ROUTER_KINDS):

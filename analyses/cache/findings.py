@@ -49,7 +49,7 @@ def _legacy_hit_rate(situation: Situation, decode: pl.DataFrame) -> Iterator[Fin
         rate = run["hits"].sum / run["lookups"].sum
         message = (
             f"The summary prints a hit rate of {rate:.1%}. It counts prompts and sibling prefetches, which can lift "
-            "a true 0% to 67%; the moe-cache-phase lines give the demand rate."
+            "a true 0% to 67%, and leaves out grouped decode; the counters on stdout give the demand rate."
         )
         yield Finding(
             "printed_hit_rate", message, "logged", figures={"printed_hit_rate": rate}, evidence=run.at("hits")

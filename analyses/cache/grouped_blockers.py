@@ -1,6 +1,7 @@
 """What stops grouped decode: the gates that are seen to fail, and the suspects where a failure has no reason."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from moetrace.analyses.cache.causes import blocker, proven
 from moetrace.analyses.cache.group_reasons import named_reasons, reported_unflagged, suspects
@@ -11,6 +12,14 @@ from moetrace.rules.expert_cache import DECODE_LEGACY, ERROR, PLAN_UNAVAILABLE, 
 
 _ERRORS = ("prepare_error", "finish_error")
 _DRAFT_ADVICE = "Set --spec-draft-moe-expert-cache-size 0: it is the draft that fails, with inherited slots."
+_NAMED_REFUSALS = {
+    "incomplete cached MMID coverage": "coverage",
+    "stream resolution failed": "stream",
+    "incoherent grouped streams": "stream",
+}
+_OTHER_ADVICE = (
+    "Speculation requires it: rerun without. If only the draft fails, set --spec-draft-moe-expert-cache-size 0."
+)
 
 
 def blockers(situation: Situation, cache: Verdict) -> list[Blocker]:
@@ -18,11 +27,16 @@ def blockers(situation: Situation, cache: Verdict) -> list[Blocker]:
     if "not_cache_backed" in of_cache:
         return [of_cache["not_cache_backed"]]
     reasons = list(named_reasons(situation))
-    failed = [*reasons, *_overflow(situation, of_cache), *_errors(situation), *_no_decode_graph(situation)]
-    refusals = list(_refusals(situation))
-    if refusals and not reasons and _hides_reason(situation):
+    overflow, refusals = list(_overflow(situation, of_cache)), list(_refusals(situation))
+    failed = [*reasons, *_errors(situation), *_no_decode_graph(situation)]
+    unexplained = [] if proven(failed + overflow) else list(_unexplained(situation, refused=bool(refusals)))
+    if not refusals:
+        return [*reasons, *overflow, *failed[len(reasons) :], *unexplained]
+    if not reasons and _hides_reason(situation):
         refusals += suspects(situation, refusals[0].evidence[:1], required=True)
-    return failed + refusals + ([] if proven(failed) else list(_unexplained(situation, refused=bool(refusals))))
+    # A required plan that lacks slots is staged by the host, so more slots would not end the refusals.
+    overflow = [replace(found, advice=f"{found.advice} That will not end the refusals.") for found in overflow]
+    return failed + refusals + overflow + unexplained
 
 
 def counted_none(situation: Situation) -> Places:
@@ -51,9 +65,12 @@ def _refusals(situation: Situation) -> Iterator[Blocker]:
     if times := max(run["required_unsupported"].sum, sum(message.times for message in messages)):
         said = list(dict.fromkeys(f'"{message.detail}"' for message in messages if message.detail))[:2]
         detail = ", ".join([f"{times:,} times", *said] if times > 1 else said)
-        advice = _DRAFT_ADVICE if only_draft_failed(situation) else ""
+        advice = _DRAFT_ADVICE if only_draft_failed(situation) else "" if _hides_reason(situation) else _OTHER_ADVICE
         at = run.at("failed_required", "required_unsupported")
         yield blocker("required_unsupported", "logged", at, detail=detail, advice=advice)
+    for message in messages:
+        if code := _NAMED_REFUSALS.get(message.detail or ""):
+            yield blocker(code, "logged", message.at, detail=message.detail or "")
 
 
 def _hides_reason(situation: Situation) -> bool:
@@ -74,8 +91,12 @@ def _errors(situation: Situation) -> Iterator[Blocker]:
 
 def _no_decode_graph(situation: Situation) -> Iterator[Blocker]:
     run = situation.run
-    planned = any(plan.outcome != 0 and plan.reason_name != "prefill" for plan in run.plans)
-    if situation.grouped_ran or planned or run.at("fallback", "failed_required", "required_unsupported", "covered"):
+    planned = any(
+        plan.outcome != 0 and plan.reason_name != "prefill" and plan.outcome_name != "PREFILL_GROUPED"
+        for plan in run.plans
+    )
+    covered = run["covered"] and not run["prefill_grouped"]  # generation E covers prompts too
+    if situation.grouped_ran or planned or covered or run.at("fallback", "failed_required", "required_unsupported"):
         return
     # Every compiled plan is printed, so a log from the load on has them all.
     if situation.legacy_decode_ops and run.plans and run.said("load") and run.generation != "E":

@@ -61,6 +61,8 @@ def _judge_ran(situation: Situation, codes: set[str]) -> tuple[State, str]:
         return "partial", f"{ran}, {run['host_calls'].sum:,} of them staged by the host."
     if fell_back:
         return "partial", f"{calls:,} of {calls + fell_back:,} layer executions ran grouped; the rest fell back."
+    if codes == {"fallback"}:
+        return "partial", f"{ran}, but some decode fell back; no counter says how much."
     return "partial", f"{ran}, but some plans or executions failed."
 
 
@@ -72,6 +74,8 @@ def _why_unknown(situation: Situation) -> str:
     run = situation.run
     if situation.router_saw(PREFILL_LEGACY):
         return "The first graph was planned as PREFILL_LEGACY, as a prompt is. Nothing shows how decode was planned."
+    if run["calls"] and run["decode_grouped"].is_zero:
+        return "Only prompts ran grouped, but no line shows that tokens were generated in that interval."
     if run["calls"]:
         return "This build counts grouped prompts as calls too; the moe-grouped-paths line would show decode."
     if run["calls"].is_zero:

@@ -69,6 +69,8 @@ def _why_unknown(situation: Situation) -> str:
         return "Pinning failed and loading went on from pageable memory; no counter shows what the cache then did."
     if in_use(situation) or situation.cached_buffer or run["registered"] or run["caches"]:
         return "The experts are cache-backed, but no counter shows whether the slots served them."
+    if run["summaries"] and not run["details"]:
+        return "The summary shows no work, but it leaves out grouped decode, and is empty at shutdown."
     if run["dumps"]:
         return "The counters show no work, as they also do at shutdown."
     if run["requests"]:

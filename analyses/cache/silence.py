@@ -47,7 +47,7 @@ def missing_counters(situation: Situation) -> list[Blocker]:
     if situation.instrumented:
         return [blocker("debug_off", "suspected", after_request, advice="Set GGML_CUDA_MOE_MM_DEBUG=1.")]
     verbosity = run.number_in("verbosity")
-    verbose = bool(run["dumps"] or run.said("buffer", "pool", "top_k")) or (verbosity or 0) >= 4
+    verbose = bool(run["dumps"] or run.plans or run.said("buffer", "pool", "top_k")) or (verbosity or 0) >= 4
     suspects = {
         "cache_off": not (situation.slots or situation.has_cache_lines),
         # At verbosity 4 a summary would be there without either of these.

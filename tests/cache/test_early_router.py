@@ -1,5 +1,8 @@
+import polars as pl
 import pytest
 from cache.logs import gates, grouped, judge, paths, prefetch, proven, router, suspected, timing
+
+from moetrace.parsers.schemas import SCHEMAS
 
 HEALTHY = (timing(), grouped(calls=2400))
 VARIABLE = "GGML_CUDA_MOE_EARLY_ROUTER"
@@ -111,3 +114,17 @@ def test_generation_e_prints_zeros_when_it_is_off():
 def test_generation_e_disables_it():
     verdict = judge("moe-prepack: disabled reason=optional host budget", *generation_e()).router
     assert (verdict.state, proven(verdict), suspected(verdict)) == ("dormant", {"router_disabled": "logged"}, set())
+
+
+def test_an_unset_variable_proves_nothing_of_a_build_with_a_flag():
+    facts = pl.DataFrame([{"name": "environment_known"}], schema=SCHEMAS["facts"])
+    later = (timing(), grouped("E"), paths(decode_staged=2400))
+    verdict = judge(*later, facts=facts).router
+    assert "router_off" in suspected(verdict)
+    assert proven(judge(*later, facts=facts, env={"--parallel": "1"}).router)["router_off"] == "derived"
+    assert proven(judge(*HEALTHY, facts=facts).router) == {"router_off": "derived"}
+
+
+def test_its_totals_outweigh_the_empty_coverage_of_first_steps():
+    verdict = judge(*[coverage(0)] * 9, *HEALTHY, router("calls=2000 predicted_experts=9 useful_experts=5")).router
+    assert (verdict.state, verdict.summary, verdict.blockers) == ("engaged", "It prefetches.", ())

@@ -221,3 +221,27 @@ def test_too_few_slots_do_not_explain_a_refusal():
 def test_concurrent_requests_share_their_uploads():
     judged = judge(timing(100), grouped(calls=2400, h2d_bytes=200 << 20), timing(100), grouped())
     assert judged.findings["upload_per_token"].figures["upload_bytes_per_token"] == 2**20
+
+
+def test_too_few_slots_are_not_given_as_the_cause_of_refusals():
+    refusal, slots = judge(model(slots=2), timing(), grouped(required_unsupported=95)).grouped.blockers[:2]
+    assert (refusal.code, slots.code) == ("required_unsupported", "too_few_slots")
+    assert slots.advice.endswith("That will not end the refusals.")
+
+
+@pytest.mark.parametrize(
+    ("said", "code"), [("incomplete cached MMID coverage", "coverage"), ("incoherent grouped streams", "stream")]
+)
+def test_a_refusal_that_names_its_cause(said, code):
+    verdict = judge(f"E moe-cache: required grouped execution failed: {said}").grouped
+    assert (proven(verdict), suspected(verdict)) == ({"required_unsupported": "logged", code: "logged"}, set())
+    assert "hides" not in verdict.blockers[0].advice
+
+
+def test_grouped_prompts_alone_are_prefill_only():
+    verdict = judge(plan(1, 0, rows=40), timing(tokens=1), grouped("E", 24), paths(prefill_grouped=24)).grouped
+    assert (verdict.state, proven(verdict)) == ("dormant", {"prefill_only": "derived"})
+
+
+def test_plan_lines_rule_out_a_low_verbosity():
+    assert suspected(judge(plan(1, 0), timing()).cache) == {"dynamic_backend"}

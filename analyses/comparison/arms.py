@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from moetrace.analyses.benchmark_rows import parameters_of, steady_samples, varying_names
+from moetrace.analyses.costs.summaries import hides_graph_kernels
 from moetrace.analyses.costs.sweeps import MIN_STEPS, usual_steps
 from moetrace.analyses.frames import Frames
 
@@ -120,5 +121,5 @@ def _printed_timings(frames: Frames) -> Iterator[tuple[str, Timing]]:
 
 def _kernel_total(frames: Frames) -> Iterator[tuple[str, Timing]]:
     total_ns = frames.kernels["duration_ns"].sum() or frames.kernel_summary["total_ns"].sum()
-    if total_ns and frames.hidden_graphs.is_empty():
+    if total_ns and not hides_graph_kernels(frames):
         yield "all kernels", Timing([float(total_ns)])

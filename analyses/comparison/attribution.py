@@ -5,6 +5,7 @@ import polars as pl
 from moetrace.analyses.comparison.arms import Arm, compared_steps, step_qualifiers
 from moetrace.analyses.costs.breakdown import MOE, OTHER, gpu_time, with_decisions
 from moetrace.analyses.costs.idle import with_idle
+from moetrace.analyses.costs.summaries import hides_graph_kernels
 from moetrace.analyses.costs.sweeps import MIN_STEPS
 from moetrace.analyses.frames import Frames
 
@@ -31,7 +32,7 @@ def attribution(base: Arm, new: Arm) -> tuple[pl.DataFrame, bool]:
         before, after = (side.group_by(keys).len() for side in steps)
         counts = before.join(after, on=keys, nulls_equal=True).select(*keys, common=pl.min_horizontal("^len.*$"))
         times = [_step_time(frames, side, counts, keys) for frames, side in zip(sides, steps, strict=True)]
-    elif any(side.hidden_graphs.height for side in sides):
+    elif any(map(hides_graph_kernels, sides)):
         times = [SCHEMA.to_frame()]
     else:
         times = [gpu_time(side).select(*_PLACE, time_ns=pl.col("gpu_ns").cast(pl.Float64)) for side in sides]

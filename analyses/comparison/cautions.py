@@ -7,8 +7,11 @@ import polars as pl
 from moetrace.analyses.comparison.arms import Arm, Timing
 from moetrace.analyses.comparison.changes import DECISION, choices_made, knows_environment
 from moetrace.analyses.comparison.intervals import ASSUMED_REPETITIONS
+from moetrace.analyses.costs.summaries import hides_graph_kernels
 from moetrace.analyses.costs.wording import counted, listed
 from moetrace.analyses.verdicts import Evidence, Notice
+
+_TOO_WIDE = 1.25  # a difference of this factor that an interval does not exclude
 
 
 def about_design(base: Arm, new: Arm, changed: pl.DataFrame, tested_alone: set[str]) -> Iterator[Notice]:
@@ -49,6 +52,13 @@ def about_rows(
     if moved := rows.filter("control", pl.col("verdict").is_in(["faster", "slower"])).select("name", "speedup").rows():
         names = listed([f"{name} ({speedup:.3f}x)" for name, speedup in moved], 3)
         yield Notice("control_moved", f"The control of {new.name} moved: {names}. Distrust differences of that size.")
+    wide = (pl.col("low") < 1 / _TOO_WIDE) | (pl.col("high") > _TOO_WIDE)
+    if vague := list(rows.filter(pl.col("verdict") == "same", wide)["name"]):
+        message = (
+            f"In {counted(len(vague), 'row')} of {new.name}, same does not rule out a difference of "
+            f"{_TOO_WIDE - 1:.0%}: {'; '.join(vague[:3])}{' and more' * (len(vague) > 3)}. Take more samples."
+        )
+        yield Notice("wide_interval", message)
     if rows.filter(pl.col("low").is_not_null() & (pl.col("base_samples") + pl.col("new_samples")).is_null()).height:
         message = (
             "A table holds only means and deviations, warm-up included, so its intervals are wide and assume at least "
@@ -62,7 +72,7 @@ def about_input(arm: Arm) -> Iterator[Notice]:
     for file, count, line in frames.tables.select("file", "unread_rows", "first_unread_line").drop_nulls().rows():
         message = f"Left out {counted(count, 'table row')} from line {line} of {file}: cut, or without a number."
         yield Notice("unread_table_rows", message, (Evidence(file, line),))
-    if not frames.hidden_graphs.is_empty():
+    if hides_graph_kernels(frames):
         message = f"{arm.name} lacks the kernels inside CUDA graphs. Record with --cuda-graph-trace=node."
         yield Notice("graph_kernels_hidden", message)
 

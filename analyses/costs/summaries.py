@@ -14,28 +14,44 @@ from moetrace.analyses.verdicts import Conclusions, Evidence, Finding, Notice, V
 _CAPTURE_CALLS = ("cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaGraphExecUpdate")
 _GRAPH_UPKEEP_CALLS = (*_CAPTURE_CALLS, "cudaGraphInstantiate", "cudaGraphDestroy", "cudaGraphExecDestroy")
 _LAUNCH_CALLS = ("cudaLaunchKernel", "cudaLaunchKernelExC", "cuLaunchKernel", "cuLaunchKernelEx")
+_GIVE_REPORT = "Give the report itself, recorded with --cuda-graph-trace=node."
 _SHARE_ROUNDING = 0.0005
 _TWO_REPORTS = 1.2  # a sum of shares that rounding does not explain
 
 
 def conclusions(frames: Frames) -> Conclusions:
-    kernels = decoded_summary(frames.kernel_summary)
-    calls = frames.api_summary.with_columns(pl.col("name").str.replace(r"(_pt[sd][sz]|WithFlags|_v\d+)+$", ""))
+    kernels, calls = decoded_summary(frames.kernel_summary), _calls(frames)
     warnings = [*_partial(kernels, "kernel"), *_partial(calls, "API"), *_hidden_kernels(kernels, calls)]
     findings = [*_moe_kernels(kernels), *_fixups(kernels), *_unknown_types(kernels), *_syncs(calls), *_graphs(calls)]
-    verdicts = tuple(_verdicts(kernels, calls)) if frames.decisions.is_empty() else ()
+    verdicts = (
+        tuple(_verdicts(kernels, calls, "log" not in frames.sources["kind"])) if frames.decisions.is_empty() else ()
+    )
     return Conclusions(verdicts=verdicts, warnings=tuple(warnings), findings=tuple(findings))
 
 
-def _verdicts(kernels: pl.DataFrame, calls: pl.DataFrame) -> Iterator[Verdict]:
+def hides_graph_kernels(frames: Frames) -> bool:
+    """Whether the trace, or a pair of summaries, proves that kernels inside graphs are missing."""
+    notices = _hidden_kernels(frames.kernel_summary, _calls(frames))
+    return not frames.hidden_graphs.is_empty() or any(notice.code == "graph_kernels_hidden" for notice in notices)
+
+
+def _calls(frames: Frames) -> pl.DataFrame:
+    return frames.api_summary.with_columns(pl.col("name").str.replace(r"(_pt[sd][sz]|WithFlags|_v\d+)+$", ""))
+
+
+def _verdicts(kernels: pl.DataFrame, calls: pl.DataFrame, without_log: bool) -> Iterator[Verdict]:
     """A summary shows that something ran, but not whether in steady work or only in the warm-up."""
     remedy = "A summary cannot tell warm-up from steady work: give the report itself."
     grouped, ungrouped = (_totals(kernels.filter(family=family))[0] for family in ("grouped", "moe"))
     if grouped or ungrouped:
         summary = f"The grouped kernel has {counted(grouped, 'call')} listed, the ungrouped one {ungrouped:,}."
         yield Verdict("grouped", "unknown", f"{summary} {remedy}")
+    elif kernels.height and without_log:
+        yield Verdict("grouped", "unknown", f"The summary lists no kernel of batched MoE decode. {_GIVE_REPORT}")
     if launches := _totals(_named(calls, "cudaGraphLaunch"))[0]:
         yield Verdict("cuda_graph", "unknown", f"Graphs were launched {counted(launches, 'time')}. {remedy}")
+    elif kernels.height and without_log:
+        yield Verdict("cuda_graph", "unknown", f"The summary lists no graph launch. {_GIVE_REPORT}")
 
 
 def _totals(rows: pl.DataFrame) -> tuple[int, int]:
@@ -126,6 +142,7 @@ def _fixups(kernels: pl.DataFrame) -> Iterator[Finding]:
     if matmul_ns:
         message += f" and {percent(fixup_ns / matmul_ns)} of the {duration(matmul_ns)} of the matching mul_mat_q rows"
     figures: dict[str, float | int | str | None] = {"calls": calls, "fixup_ns": fixup_ns, "share": share}
+    message += ", dense matmuls included"
     yield Finding(
         "stream_k", message + ".", figures=figures | {"matmul_ns": matmul_ns or None}, evidence=_evidence(fixups)
     )

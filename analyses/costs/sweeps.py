@@ -1,5 +1,6 @@
 """Time per step against width, from benchmark tables and from the steps of a trace."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from statistics import median
 from typing import Any
@@ -26,6 +27,8 @@ POINTS = pl.Schema(
         "op": pl.String,
         "type": pl.String,
         "rows": pl.Int64,
+        "cpu_experts": pl.Boolean,
+        "offloads": pl.Boolean,  # whether wide batches of such experts go to the GPU
         "path": pl.String,
         "variant": pl.String,
         "file": pl.String,
@@ -33,12 +36,14 @@ POINTS = pl.Schema(
     }
 )
 _SETS_WIDTH = ("n_ubatch", "n_batch")
+_SHALLOW_TOKENS = 512  # of a prompt whose attention costs little
+_ANOTHER_SETUP = 1.15  # between two results of one test
 Row = dict[str, Any]
 
 
 def points(frames: Frames) -> pl.DataFrame:
     """One row per sweep and width, for sweeps of at least two widths."""
-    sweeps = [sweep for sweep in (*_trace_sweeps(frames), *_table_sweeps(frames.benchmarks)) if len(sweep) > 1]
+    sweeps = [sweep for sweep in (*_trace_sweeps(frames), *_table_sweeps(frames)) if len(sweep) > 1]
     rows = [point | {"sweep": number} for number, sweep in enumerate(sweeps) for point in sweep]
     return pl.DataFrame({name: [row.get(name) for row in rows] for name in POINTS}, schema=POINTS)
 
@@ -77,13 +82,13 @@ def _trace_sweeps(frames: Frames) -> list[list[Row]]:
     return [[row | common | {"label": label.format(**row)} for row in part.to_dicts()] for part in parts]
 
 
-def _table_sweeps(benchmarks: pl.DataFrame) -> list[list[Row]]:
+def _table_sweeps(frames: Frames) -> list[list[Row]]:
     rows = (
-        benchmarks.drop_nulls(["sweep", "width", "time_ns"])
+        frames.benchmarks.drop_nulls(["sweep", "width", "time_ns"])
         .filter(pl.col("width") > 0, pl.col("control").ne_missing(True))
         .to_dicts()
     )
-    setups = [_setup(row) for row in rows]
+    setups = _apart_by_table(rows, [_setup(row) for row in rows], frames.tables)
     varying = varying_names(setups)
     groups: dict[tuple[object, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row, setup in zip(rows, setups, strict=True):
@@ -108,19 +113,48 @@ def _setup(row: Row) -> dict[str, str]:
     return named | {name: value for name, value in settings.items() if name not in _SETS_WIDTH}
 
 
+def _apart_by_table(rows: list[Row], setups: list[dict[str, str]], tables: pl.DataFrame) -> list[dict[str, str]]:
+    """Tables that disagree on a test, as a pasted before and after do, differ in something that they do not print."""
+    starts = {file: sorted(lines) for file, lines in tables.group_by("file").agg("line").rows()}
+    numbers = [bisect_right(starts.get(row["file"], []), row["line"]) for row in rows]
+    results: dict[tuple[object, ...], dict[int, float]] = defaultdict(dict)
+    for row, setup, number in zip(rows, setups, numbers, strict=True):
+        results[tuple(setup.items()), row["test"], *parameters_of(row).items()][number] = row["time_ns"]
+    mixed = {key[0] for key, times in results.items() if max(times.values()) > _ANOTHER_SETUP * min(times.values())}
+    return [
+        setup | {"table": str(number)} if tuple(setup.items()) in mixed else setup
+        for setup, number in zip(setups, numbers, strict=True)
+    ]
+
+
 def _sweeps_of_kind(rows: list[Row], generation: list[Row]) -> list[list[Row]]:
     """A test that ran at several widths (`-ub 1,2,4`) is a sweep; the other tests (`-p 1,2,4`) form one together."""
     by_test = defaultdict(list)
     for row in rows:
         by_test[row["test"]].append(row)
     swept = [(test, same) for test, same in by_test.items() if len({row["width"] for row in same}) > 1]
-    rest = [row for row in rows if row["test"] not in dict(swept)]
+    rest = [row for row in rows if row["test"] not in dict(swept) and not _is_deep_prompt(row)]
     sweeps = []
     for name, members in [*swept, (rows[0]["sweep"], rest)]:
         narrowest = min((row["width"] for row in members), default=0)
         # Generation stands in for width 1, but not beside pp512 alone, which says nothing of small batches.
         sweeps.append(_points(name, members + generation if 1 < narrowest <= 64 else members))
     return sweeps
+
+
+def _is_deep_prompt(row: Row) -> bool:
+    """Its later steps attend to the earlier ones, so beside a shorter prompt it shows depth, not width."""
+    return bool(row["sweep"].startswith("pp") and row["steps"] > 1 and row["steps"] * row["width"] > _SHALLOW_TOKENS)
+
+
+def _placement(row: Row) -> dict[str, bool]:
+    given = parameters_of(row)
+    on_cpu = (
+        given.get("n_gpu_layers") == "0"
+        or given.get("n_cpu_moe", "0") != "0"
+        or "=CPU" in given.get("tensor_buft_overrides", "")
+    )
+    return {"cpu_experts": on_cpu, "offloads": given.get("no_op_offload") != "1"}
 
 
 def _points(name: str, rows: list[Row]) -> list[Row]:
@@ -136,6 +170,7 @@ def _points(name: str, rows: list[Row]) -> list[Row]:
         spread = best["rate_stddev"] / best["rate"] if best["rate_stddev"] and not best["samples_ns"] else None
         found.append(
             best
+            | _placement(best)
             | {
                 "label": f"{best['setup']} {name}".strip(),
                 "source": best["tool"],

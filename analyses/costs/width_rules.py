@@ -18,6 +18,8 @@ from moetrace.rules.tensor_cores import mmf_width_limit
 Point = Mapping[str, Any]
 Rule = tuple[str, Basis]
 
+_OFFLOAD_WIDTH = 32  # the default of GGML_OP_OFFLOAD_MIN_BATCH
+
 
 def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
     """What the rows or the capture recorded, if they did; otherwise what the rules let one suspect."""
@@ -30,6 +32,10 @@ def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
     cuda = models.runs_cuda_code(narrow["backend"])
     if not has_experts or cuda is False or (cuda is None and frames.devices.is_empty()):
         return None
+    if narrow["cpu_experts"]:  # the CUDA kernels' limits do not bind them
+        offloaded = narrow["offloads"] and narrow["width"] < _OFFLOAD_WIDTH <= wide["width"]
+        rule = f"from {_OFFLOAD_WIDTH} tokens on, experts kept on the CPU are uploaded in each step (-nopo 1 stops it)"
+        return (rule, "suspected") if offloaded else None
     limits = _limits(narrow["type"] or models.main_weight_type(narrow["model"]), narrow["rows"], _device(frames))
     crossed = [text for limit, text in limits if narrow["width"] <= limit < wide["width"]]
     return ("; ".join(crossed), "suspected") if crossed else None

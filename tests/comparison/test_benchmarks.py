@@ -172,12 +172,12 @@ def test_arms_are_named_by_the_ends_of_their_paths(tmp_path, bench):
 def test_names_stay_text_in_markdown(bench):
     from markdown_it import MarkdownIt
 
-    name = "<script>x</script> | `a` [b](c) **d** @all \x1b[31m\n# e"
+    name = "<script>x</script> | `a` [b](c) **d** @all \x1bc\x07\n# e"
     new = bench("new", bench_row(model_type=name, flash_attn=1))
     markdown = compare(bench("base"), new, names=["base", name]).markdown()
     html = MarkdownIt("commonmark").enable("table").render(markdown)
     assert not any(markup in html for markup in ("<script", "<a ", "<strong>d", "<h1", "\x1b"))
-    assert html.count("<code>&lt;script&gt;x&lt;/script&gt; | `a` [b](c) **d** @all \\x1b[31m\\n# e</code>") == 2
+    assert html.count("<code>&lt;script&gt;x&lt;/script&gt; | `a` [b](c) **d** @all \\x1bc\\x07\\n# e</code>") == 2
 
 
 def test_two_bench_files_show_their_switches_and_paths(tmp_path):
@@ -190,3 +190,28 @@ def test_two_bench_files_show_their_switches_and_paths(tmp_path):
         ("fusion", "1", "0"),
         ("path of w32 and 1 more", "mmf", "sync_fallback"),
     ]
+
+
+def test_same_with_a_wide_interval_is_warned_of(bench):
+    base, new = (bench(name, bench_row(samples_ns=[ns, 1.3 * ns])) for name, ns in (("base", 1e6), ("new", 2e6)))
+    comparison = compare(base, new)
+    assert comparison.summary() == "1 same"
+    assert "wide_interval" in codes(comparison)
+
+
+def test_a_summary_that_hides_graph_kernels_gives_no_speedup(tmp_path):
+    def summaries(name, direct, graphs):
+        header = "Time (%),Total Time (ns),{},Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns),Name"
+        row = "{},{},{},1000.0,1000.0,900,1100,10.0,{}"
+        lines = [header.format("Instances"), row.format(100.0, direct * 1000, direct, "rms_norm_f32"), ""]
+        lines += [header.format("Num Calls"), row.format(50.0 if graphs else 100.0, 9000, direct, "cudaLaunchKernel")]
+        lines += [row.format(50.0, 9000, graphs, "cudaGraphLaunch")] if graphs else []
+        (tmp_path / name).write_text("\n".join(lines) + "\n")
+        return tmp_path / name
+
+    eager = summaries("eager", 900, 0)
+    assert list(compare(eager, summaries("fewer", 300, 0)).rows["speedup"]) == pytest.approx([3])
+    comparison = compare(eager, summaries("graphs", 300, 20))
+    assert comparison.rows.is_empty()
+    assert comparison.attribution.is_empty()
+    assert "graph_kernels_hidden" in codes(comparison)

@@ -150,3 +150,35 @@ def test_a_summary_counts_the_grouped_kernel_but_does_not_judge_it(tmp_path, exp
     grouped = explained(path)["verdicts"][0]
     assert (grouped["feature"], grouped["state"]) == ("grouped", "unknown")
     assert "26 calls" in grouped["summary"]
+
+
+@pytest.mark.parametrize(("column", "value"), [("n_cpu_moe", "48"), ("ot", "exps=CPU"), ("ngl", "0")])
+def test_experts_on_the_cpu_cross_no_limit_of_mmvq(tmp_path, column, value):
+    rates = {8: 100, 9: 70, 16: 130, 32: 30}
+    rows = [f"| qwen3moe 30B Q4_0 | CUDA | {value} | pp{width} | {rate} |" for width, rate in rates.items()]
+    path = tmp_path / "bench.md"
+    path.write_text("\n".join([f"| model | backend | {column} | test | t/s |", "|---|---|---|---|---|", *rows, ""]))
+    rules = dict(load(path).cliffs.select("to_width", "rule").rows())
+    assert rules[9] is None
+    assert rules[32].startswith("from 32 tokens on, experts kept on the CPU are uploaded")
+
+
+def test_a_long_prompt_is_no_width_cliff(tmp_path):
+    capture = load(table(tmp_path, {128: 64, 256: 85, 32768: 32768}))
+    assert list(capture.step_times["width"]) == [128, 256]
+    assert capture.cliffs.is_empty()
+
+
+@pytest.mark.parametrize(("second_ms", "needed"), [(10, [4.0, 1.0]), (41, [4.05])])
+def test_a_pasted_before_and_after_are_not_averaged(tmp_path, second_ms, needed):
+    before = table(tmp_path, {1: 10, 4: 40}).read_text()
+    steps = load(table(tmp_path, {1: 10, 4: second_ms}, preamble=before)).step_times.filter(width=4)
+    assert list(steps["break_even_tokens"]) == pytest.approx(needed, abs=0.01)
+
+
+def test_a_kernel_summary_is_not_said_to_have_no_kernels(tmp_path, explained):
+    path = tmp_path / "kernels.csv"
+    header = "Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns),Name"
+    path.write_text(f"{header}\n100.0,5000,5,1000.0,1000.0,900,1100,10.0,rms_norm_f32\n")
+    for verdict in explained(path)["verdicts"][:2]:
+        assert (verdict["state"], verdict["summary"][:20]) == ("unknown", "The summary lists no")

@@ -109,7 +109,9 @@ def _of_folder(folder: Path) -> list[Input]:
     if ParquetTables.is_export(folder):
         return [Input(folder, str(folder), folder.resolve().name, "parquet")]
     members = [item for path in sorted(folder.iterdir()) if (item := _of_member(path))]
-    if not any(item.kind != "recording" for item in members):
+    if members and all(item.kind == "recording" for item in members):
+        raise InputError(folder, "the recording has no trace, and its logs have no line of llama.cpp or ggml")
+    if not members:
         unfinished = (folder / "executions.parquet").exists()
         cause = "the export did not finish; make it again" if unfinished else "the folder holds no log, trace or table"
         raise InputError(folder, cause)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, get_args
 import polars as pl
 
 from moetrace.analyses.dispatch.wording import duration
-from moetrace.analyses.verdicts import Blocker, Evidence, GateStatus, Verdict
+from moetrace.analyses.verdicts import Blocker, Evidence, Finding, GateStatus, Verdict
 from moetrace.safe_text import printable
 
 if TYPE_CHECKING:
@@ -53,26 +53,30 @@ _PLAIN = Style()
 
 
 def render(explanation: "Explanation", style: Style = _PLAIN) -> str:
-    lines = [
-        line
-        for notice in explanation.warnings
-        if notice.urgent
-        for line in style.labelled("First", _cited(notice.message, notice.evidence))
-    ]
-    lines += _verdicts(explanation.verdicts, style)
+    """The verdicts lead, unless none is settled: a benchmark table has only findings to give."""
+    urgent = (_cited(notice.message, notice.evidence) for notice in explanation.warnings if notice.urgent)
+    lines = [line for message in urgent for line in style.labelled("First", message)]
+    verdicts = list(_verdicts(explanation.verdicts, style))
     if explanation.ruled_out:
         suspects = (f"{found.code}: {found.count:,} of {found.of:,}" for found in explanation.ruled_out)
-        lines += style.labelled("Ruled out", "; ".join(suspects))
-    notable = [finding for finding in explanation.findings if finding.notable][:_MOST_FINDINGS]
-    findings = explanation.findings if style.everything else notable
-    for index, finding in enumerate(findings):
-        doubt = " (suspected)" if finding.basis == "suspected" else ""
-        lines += style.labelled("" if index else "Findings", f"- {finding.message}{doubt}")
-    if left_out := len(explanation.findings) - len(findings):
-        lines += style.labelled("" if findings else "Findings", f"{left_out} more with --all")
+        verdicts += style.labelled("Ruled out", "; ".join(suspects))
+    settled = any(verdict.state in _COLOURS or verdict.gates for verdict in explanation.verdicts)
+    if settled or not any(finding.notable for finding in explanation.findings):
+        lines += [*verdicts, *_findings(explanation.findings, _MOST_FINDINGS, style)]
+    else:
+        lines += [*_findings(explanation.findings, 2 * _MOST_FINDINGS, style), *verdicts]
     for notice in explanation.warnings:
         lines += [] if notice.urgent else style.labelled("Warning", notice.message)
     return "\n".join(lines)
+
+
+def _findings(findings: Sequence[Finding], most: int, style: Style) -> Iterator[str]:
+    shown = findings if style.everything else [finding for finding in findings if finding.notable][:most]
+    texts = [f"- {finding.message}" + " (suspected)" * (finding.basis == "suspected") for finding in shown]
+    if left_out := len(findings) - len(shown):
+        texts.append(f"{left_out} more with --all")
+    for index, text in enumerate(texts):
+        yield from style.labelled("" if index else "Findings", text)
 
 
 def render_prediction(prediction: "Prediction", style: Style = _PLAIN) -> str:

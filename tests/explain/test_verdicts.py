@@ -187,3 +187,8 @@ def test_the_splits_of_one_model_are_not_a_changing_shape(capture_folder, log_te
     step = "".join(log_text("graph-churn").splitlines(keepends=True)[starts[3] - 1 : starts[4] - 1])
     (tmp_path / "log").write_text((step + re.sub(r"-(\d) ", r"-1\1 ", step)) * 8)
     assert blocker(explained(tmp_path / "log"), "cuda_graph", "never_stable").basis == "suspected"
+
+
+def test_a_table_leads_with_its_findings(cli, capture_folder):
+    lines = cli("explain", capture_folder("llama-bench") / "grouped-on.jsonl.xz").out.splitlines()
+    assert lines[0].startswith("Findings")

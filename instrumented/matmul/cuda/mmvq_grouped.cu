@@ -68,6 +68,7 @@ extern "C" __global__ void __launch_bounds__(512, 1)
     const int first_group = u32(share.first) / ROW_STRIPS, end_group = u32(share.end - 1) / ROW_STRIPS + 1;
     for (int group = first_group, taken = 0; group < end_group;) {
         const bool is_first = group == first_group;
+        const int first_task = max(share.first, group * ROW_STRIPS);
         if (!is_first) __syncthreads();
         bool member = false;
 #pragma unroll 1
@@ -85,7 +86,13 @@ extern "C" __global__ void __launch_bounds__(512, 1)
             return column < count && team_rank() == 0 ? members[column] : int2{0, -1};
         };
         const int2 even = member_at(2 * part()), odd = member_at(2 * part() + 1);
-        while (stream.task < min(share.end, group * ROW_STRIPS)) {
+        const int end_task = min(share.end, group * ROW_STRIPS);
+#pragma unroll 1
+        for (int turn = first_task; turn < end_task; turn += teams()) {
+            if (stream.task >= end_task) {
+                stream.sit_out();
+                break;
+            }
             const int own = u32(stream.task) / ROW_STRIPS, strip = u32(stream.task) % ROW_STRIPS;
             const float4 sum = stream.multiply(inputs);
             if (even.y == own) store_column(p, even.x, strip, sum.x, sum.z);

@@ -51,13 +51,15 @@ template <class Locate> class StripStream {
 
     float4* sums() const { return (float4*)(dynamic_shared() + warps() * STAGES * STRIP_BYTES); }
 
+    static void meet_team() { named_barrier(1 + team(), 32 * TEAM); }
+
     // Rounds alternate between two buffers, so one barrier a round is enough.
     void add_team(float4& sum) {
         if (TEAM == 1) return;
         const int slot = 8 * part() + quad();
         float4* of_team = sums() + (2 * team() + (round ^= 1)) * TEAM * sum_lanes + slot;
         if (slot < sum_lanes) of_team[team_rank() * sum_lanes] = sum;
-        named_barrier(1 + team(), 32 * TEAM);
+        meet_team();
         if (team_rank() == 0 && slot < sum_lanes)
             for (int other = 1; other < TEAM; ++other) sum += of_team[other * sum_lanes];
     }
@@ -118,5 +120,11 @@ public:
         const bool exists = locate(task).rows > 0;
         const float4 sum = multiply(column);
         if (exists && team_rank() == 0 && part() == 0) store_column(p, pair, strip, sum.x, sum.z);
+    }
+
+    // For a team with one task less than others. It guards no data, but racecheck reports false hazards across a
+    // __syncthreads unless all teams have passed equally many barriers.
+    void sit_out() const {
+        if (TEAM > 1) meet_team();
     }
 };

@@ -1,4 +1,4 @@
-"""Every path, type and switch on a GPU, against float64. Run this file under memcheck too."""
+"""Every path, type and switch on a GPU, against float64. Run this file under memcheck and racecheck too."""
 
 from dataclasses import replace
 from functools import cache
@@ -79,7 +79,7 @@ def test_ragged_sizes(way, type_name, widths, record_property):
 @pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)
 @pytest.mark.parametrize("sizes", ["even", "ragged"])
 def test_one_launch(way, type_name, sizes, request):
-    """Every kernel once, which is as much as racecheck gets through in minutes."""
+    """Every kernel once, for a short pass under racecheck."""
     way = WAYS[way]
     if sizes == "ragged":
         request.getfixturevalue("small_gpu")

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCE_FOLDERS := $(shell find app rules parsers analyses instrumented notebooks -type d -not -name __pycache__)
 
-.PHONY: demo test lint check-install pins
+.PHONY: demo test test-fast lint check-install pins
 
 demo: $(VENV)/.project
 	$(BIN)/moetrace explain app/examples/mixed-types-flag-true
@@ -12,10 +12,14 @@ demo: $(VENV)/.project
 test: $(VENV)/.development
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
 
+test-fast: $(VENV)/.development
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not slow"
+
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p moetrace
+	$(BIN)/lint-imports --no-logo
 
 # Builds the wheel, and installs it and a git URL into clean environments.
 check-install: $(VENV)/.development

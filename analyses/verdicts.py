@@ -1,13 +1,13 @@
 """The records that an explanation is made of. Their field names are the keys of `explain --json`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 State = Literal["engaged", "partial", "dormant", "unknown", "not_applicable"]
 Basis = Literal["logged", "derived", "suspected"]
 GateStatus = Literal["passed", "failed", "unknown"]
-
-FEATURES = ("grouped", "cuda_graph", "expert_cache", "grouped_decode", "early_router")
+Phase = Literal["prompt", "generation"]
+Cause = Literal["upload", "cpu", "gpu", "launch"]
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,42 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Bottleneck:
+    """What a phase waits for. `share` of its time is known from a trace or the probe. `summary` follows the phase."""
+
+    phase: Phase
+    cause: Cause
+    share: float | None
+    basis: Basis
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class Action:
+    """A change to try: flags and variables to add, and flags to `drop`. `low` and `high` bound the speed-up."""
+
+    code: str
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    phase: Phase | None = None
+    low: float | None = None
+    high: float | None = None
+    basis: Basis = "derived"
+    summary: str = ""
+    drop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Best:
+    """The fastest row of a sweep's test, in llama-bench's field names, and the rows within noise of it."""
+
+    test: str
+    settings: dict[str, int | float | str | bool]
+    tps: float
+    ties: tuple[dict[str, int | float | str | bool], ...] = ()
+
+
+@dataclass(frozen=True)
 class Conclusions:
     """What one analysis contributes to an explanation."""
 
@@ -94,11 +130,9 @@ class Conclusions:
     ruled_out: tuple[RuledOut, ...] = ()
     warnings: tuple[Notice, ...] = ()
     findings: tuple[Finding, ...] = ()
+    bottlenecks: tuple[Bottleneck, ...] = ()
+    actions: tuple[Action, ...] = ()
+    best: tuple[Best, ...] = ()
 
     def __add__(self, other: "Conclusions") -> "Conclusions":
-        return Conclusions(
-            self.verdicts + other.verdicts,
-            self.ruled_out + other.ruled_out,
-            self.warnings + other.warnings,
-            self.findings + other.findings,
-        )
+        return Conclusions(*(getattr(self, part.name) + getattr(other, part.name) for part in fields(self)))

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from moetrace.analyses.verdicts import Blocker, Verdict
-    from moetrace.capture import Capture
-    from moetrace.comparison import Comparison, compare
-    from moetrace.explanation import Explanation, explain
-    from moetrace.exports import export
+    from moetrace.api.comparison import Comparison, compare
+    from moetrace.api.explanation import Explanation, explain
+    from moetrace.api.exporting import export
+    from moetrace.api.prediction import Prediction, whatif
+    from moetrace.api.slots import simulate_slots
     from moetrace.loading import load
-    from moetrace.perfetto import export_perfetto
-    from moetrace.prediction import Prediction, whatif
+    from moetrace.loading.capture import Capture
+    from moetrace.render.perfetto import export_perfetto
     from moetrace.rules.errors import InputError, MoetraceError
-    from moetrace.slots_api import simulate_slots
     from moetrace.surveying import Survey, survey
 
 __all__ = [
@@ -39,15 +39,15 @@ __all__ = [
 # Imported on first use, so that --help is instant and moetrace.instrumented works without polars.
 _MODULES = {
     "analyses.verdicts": ("Blocker", "Verdict"),
-    "capture": ("Capture",),
-    "comparison": ("Comparison", "compare"),
-    "explanation": ("Explanation", "explain"),
-    "exports": ("export",),
+    "loading.capture": ("Capture",),
+    "api.comparison": ("Comparison", "compare"),
+    "api.explanation": ("Explanation", "explain"),
+    "api.exporting": ("export",),
     "loading": ("load",),
-    "perfetto": ("export_perfetto",),
-    "prediction": ("Prediction", "whatif"),
+    "render.perfetto": ("export_perfetto",),
+    "api.prediction": ("Prediction", "whatif"),
     "rules.errors": ("InputError", "MoetraceError"),
-    "slots_api": ("simulate_slots",),
+    "api.slots": ("simulate_slots",),
     "surveying": ("Survey", "survey"),
 }
 

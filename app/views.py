@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from moetrace.analyses.views import cells, funnel, steps, timeline
-from moetrace.capture import Capture
+from moetrace.loading.capture import Capture
 
 __all__ = ["expert_kernels", "gate_funnel", "graph_vetoes", "step_shapes", "step_timeline"]
 

@@ -8,8 +8,8 @@ from moetrace.analyses.comparison.arms import Arm, Timing
 from moetrace.analyses.comparison.changes import DECISION, choices_made, knows_environment
 from moetrace.analyses.comparison.intervals import ASSUMED_REPETITIONS
 from moetrace.analyses.costs.summaries import hides_graph_kernels
-from moetrace.analyses.costs.wording import counted, listed
 from moetrace.analyses.verdicts import Evidence, Notice
+from moetrace.analyses.wording import counted, listed
 
 _TOO_WIDE = 1.25  # a difference of this factor that an interval does not exclude
 

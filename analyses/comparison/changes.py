@@ -7,8 +7,8 @@ import polars as pl
 
 from moetrace.analyses.comparison.arms import Arm, Timing, setup_of
 from moetrace.analyses.costs.stream_k import stream_k
-from moetrace.analyses.costs.wording import listed
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.wording import listed
 
 SCHEMA = pl.Schema(dict.fromkeys(("arm", "kind", "name", "base", "new"), pl.String))
 SETTING, DECISION = "setting", "decision"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import counted, duration, listed, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Evidence, Finding, Notice, Verdict
+from moetrace.analyses.wording import counted, duration, listed, percent
 from moetrace.rules.ggml_types import TYPES
 from moetrace.rules.models import runs_cuda_code
 

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import duration, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.verdicts import Conclusions, Finding
+from moetrace.analyses.wording import duration, percent
 
 MOE, OTHER, UNKNOWN = "moe", "other", "unknown"
 _KEYS = ("part", "layer", "path", "variant", "stage", "kernel")

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import counted, duration, listed, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Basis, Conclusions, Finding
+from moetrace.analyses.wording import counted, duration, listed, percent
 
 # The upload of a staged copy follows its download closely. Within one call both carry its correlation id.
 STAGING_GAP_NS = 200_000

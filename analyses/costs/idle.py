@@ -3,9 +3,9 @@
 import polars as pl
 
 from moetrace.analyses.costs.sweeps import MIN_STEPS
-from moetrace.analyses.costs.wording import counted, duration, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Finding
+from moetrace.analyses.wording import counted, duration, percent
 
 NOTABLE_IDLE_SHARE = 0.1  # the gaps of eager steps, in the time of all steady steps
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import counted, duration, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.verdicts import Conclusions, Evidence, Finding
+from moetrace.analyses.wording import counted, duration, percent
 from moetrace.rules import occupancy as rules
 
 NOTABLE_HELPER_SHARE = 0.01

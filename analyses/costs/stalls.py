@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import counted, duration, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Evidence, Finding
+from moetrace.analyses.wording import counted, duration, percent
 
 FALLBACK, WAITING = "sync_fallback", "waiting_for_gpu"
 SYNC_CALLS = ("cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize", "cuStreamSynchronize")

@@ -4,10 +4,10 @@ from typing import Any
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import counted, duration, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.verdicts import Basis, Conclusions, Finding
+from moetrace.analyses.wording import counted, duration, percent
 from moetrace.rules.environment import read_switches
 from moetrace.rules.stream_k import least_empty_shard_share, least_empty_tile_share, tile_width
 

@@ -7,9 +7,9 @@ import polars as pl
 from moetrace.analyses.costs.breakdown import MOE, decoded_summary
 from moetrace.analyses.costs.launches import generic_helper
 from moetrace.analyses.costs.stalls import SYNC_CALLS
-from moetrace.analyses.costs.wording import counted, duration, listed, percent
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Evidence, Finding, Notice, Verdict
+from moetrace.analyses.wording import counted, duration, listed, percent
 
 _CAPTURE_CALLS = ("cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaGraphExecUpdate")
 _GRAPH_UPKEEP_CALLS = (*_CAPTURE_CALLS, "cudaGraphInstantiate", "cudaGraphDestroy", "cudaGraphExecDestroy")

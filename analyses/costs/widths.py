@@ -8,9 +8,9 @@ import polars as pl
 
 from moetrace.analyses.costs.sweeps import TRACE, points
 from moetrace.analyses.costs.width_rules import Point, rule_between
-from moetrace.analyses.costs.wording import duration
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Basis, Conclusions, Evidence, Finding
+from moetrace.analyses.wording import duration
 
 # A cliff is a step that grows by this much more than its work, so that each token costs more than before.
 CLIFF_EXCESS = 1.05

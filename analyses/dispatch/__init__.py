@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from moetrace.analyses.dispatch import graph_messages, graph_verdict, grouped_verdict, wording
+from moetrace.analyses.dispatch import graph_messages, graph_verdict, grouped_verdict, tallies
 from moetrace.analyses.dispatch.context import Context, read_context
 from moetrace.analyses.dispatch.notices import notices
 from moetrace.analyses.frames import Frames
@@ -14,7 +14,7 @@ __all__ = ["conclusions", "verdicts"]
 def conclusions(frames: Frames) -> Conclusions:
     context = read_context(frames)
     told = frames.decisions.drop_nulls("path")
-    fallbacks = RuledOut("sync_fallback", wording.count(told.filter(path="sync_fallback")), wording.count(told))
+    fallbacks = RuledOut("sync_fallback", tallies.count(told.filter(path="sync_fallback")), tallies.count(told))
     ruled_out = (fallbacks,) if fallbacks.of and not fallbacks.count else ()
     return Conclusions(verdicts(frames, context), ruled_out, notices(frames, context))
 
@@ -61,12 +61,12 @@ def _without_executions(frames: Frames, context: Context) -> tuple[Verdict, Verd
     if cause:
         return Verdict("grouped", "not_applicable", cause), Verdict("cuda_graph", "not_applicable", cause)
     if hidden:
-        missing = f"No expert matmul is visible outside graphs. Record with {wording.NODE_TRACING}."
+        missing = f"No expert matmul is visible outside graphs. Record with {tallies.NODE_TRACING}."
     elif frames.kernels.height:
         missing = (
             "The model has experts, but no kernel is recognisably theirs. They run on the CPU, or there is one per "
             "token, which only a log can tell from dense work."
         )
     else:
-        missing = f"The input has no telemetry and no kernels. {wording.HOW_TO_RECORD}"
+        missing = f"The input has no telemetry and no kernels. {tallies.HOW_TO_RECORD}"
     return Verdict("grouped", "unknown", missing), graph_messages.verdict(frames, context, missing)

@@ -4,7 +4,7 @@ import polars as pl
 
 from moetrace.analyses.dispatch import graph_gates
 from moetrace.analyses.dispatch.context import Context
-from moetrace.analyses.dispatch.wording import HOW_TO_RECORD
+from moetrace.analyses.dispatch.tallies import HOW_TO_RECORD
 from moetrace.analyses.executions.totals import STEADY_STEPS
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Basis, Blocker, Evidence, Verdict

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from moetrace.analyses.dispatch import wording
+from moetrace.analyses.dispatch import tallies
 from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.dispatch.graph_gates import (
     NEVER_STABLE,
@@ -16,6 +16,7 @@ from moetrace.analyses.dispatch.graph_gates import (
 )
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Basis, Blocker, State, Verdict
+from moetrace.analyses.wording import listed
 from moetrace.rules.ggml_types import FLOAT_TYPES
 from moetrace.rules.grouped import MAX_WIDTH
 
@@ -49,11 +50,11 @@ def verdict(frames: Frames, context: Context) -> Verdict:
     if recaptured:
         rows = frames.decisions.filter("steady", mode="capture")
         text = (f"Captured anew in {captures:,} of {int(steady['steps'].sum()):,} steady steps", RECAPTURED)
-        blockers.append(wording.blocker("recaptured", "derived", text, rows, context, expected=False, line="line"))
+        blockers.append(tallies.blocker("recaptured", "derived", text, rows, context, expected=False, line="line"))
     if state == "dormant" and _may_hide_captures(frames, steady, blockers):
         text = ("Each shape comes twice, and the second step may be a capture", RECAPTURED)
         rows = frames.decisions.filter("steady")
-        blockers.append(wording.blocker("recaptured", "suspected", text, rows, context, expected=False, line="line"))
+        blockers.append(tallies.blocker("recaptured", "suspected", text, rows, context, expected=False, line="line"))
         summary = "No step was replayed, and this log cannot show a capture that is never replayed. Add a trace."
         return Verdict("cuda_graph", "unknown", summary, tuple(sorted(blockers, key=lambda blocker: blocker.expected)))
     summary = f"{modes.get('replay', 0):,} of {steps.height:,} steps replayed"
@@ -78,7 +79,7 @@ def _of_eager_steps(frames: Frames, context: Context, shapes: pl.DataFrame) -> I
 
     def blocker(code: str, basis: Basis, text: tuple[str, str], rows: pl.DataFrame) -> Blocker:
         expected = code == "warmup" or rows.filter(failing).is_empty()
-        return wording.blocker(code, basis, text, rows, context, expected=expected, line="graph_line")
+        return tallies.blocker(code, basis, text, rows, context, expected=expected, line="graph_line")
 
     # A run with any graph, or with graph lines, has passed the gates of the whole process.
     scanned = decisions.filter((_MODE != "eager") | pl.col("graph_line").is_not_null())["run"].unique()
@@ -99,9 +100,9 @@ def _of_eager_steps(frames: Frames, context: Context, shapes: pl.DataFrame) -> I
 
 
 def _never_stable(rows: pl.DataFrame, may_be_off: bool) -> tuple[Basis, tuple[str, str]]:
-    widths = wording.values(rows, "width", "width")
+    widths = tallies.values(rows, "width", "width")
     if (rows["repeats"] * 2 <= rows["steps"]).all() and (rows["step_width"] > MAX_WIDTH).all():
-        title = f"Batches of {wording.values(rows, 'step_width')} tokens recur, with other steps between them"
+        title = f"Batches of {tallies.values(rows, 'step_width')} tokens recur, with other steps between them"
         return "derived", (
             title,
             "Normal for equal prompts, which gain little from a graph. For drafts, fix the width.",
@@ -141,9 +142,9 @@ def _ineligible(counted: Blocker, vetoed: pl.DataFrame, context: Context) -> Blo
     found = [(rows, title, advice) for condition, title, advice in causes if (rows := nodes.filter(condition)).height]
     titles = (
         title.format(
-            type=wording.values(rows, "type") or "a node",
-            widths=wording.values(rows, "width", "width") or "an unknown width",
-            layers=wording.in_layers(rows),
+            type=tallies.values(rows, "type") or "a node",
+            widths=tallies.values(rows, "width", "width") or "an unknown width",
+            layers=tallies.in_layers(rows),
         )
         for rows, title, _ in found
     )
@@ -151,7 +152,7 @@ def _ineligible(counted: Blocker, vetoed: pl.DataFrame, context: Context) -> Blo
     return replace(
         counted,
         basis=next(basis for basis in ("logged", "derived", "suspected") if basis in nodes["eligibility_basis"]),
-        title=f"Vetoed by {wording.listed(titles)}",
+        title=f"Vetoed by {listed(titles)}",
         advice=" ".join(("One such node keeps its whole step eager.", *(advice for _, _, advice in found))),
         evidence=context.evidence(cited["file"][0], cited["graph_line"][0]) if cited.height else counted.evidence,
     )

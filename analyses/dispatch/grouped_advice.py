@@ -5,7 +5,8 @@ from collections.abc import Callable
 import polars as pl
 
 from moetrace.analyses.dispatch.context import Context
-from moetrace.analyses.dispatch.wording import in_layers, listed, values
+from moetrace.analyses.dispatch.tallies import in_layers, values
+from moetrace.analyses.wording import listed
 from moetrace.rules import grouped
 
 Text = tuple[str, str]

@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from moetrace.analyses.dispatch import grouped_advice, wording
+from moetrace.analyses.dispatch import grouped_advice, tallies
 from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.dispatch.grouped_gates import failed_gates
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Basis, Blocker, State, Verdict
+from moetrace.analyses.wording import duration
 from moetrace.rules import grouped
 
 IN_REACH = pl.col("width").is_between(grouped.MIN_WIDTH, grouped.MAX_WIDTH)
@@ -34,22 +35,22 @@ def _blocker(code: str, rows: pl.DataFrame, context: Context) -> Blocker:
     rows = rows.sort(pl.col("basis") != basis, maintain_order=True)
     text = grouped_advice.text(code, rows, context)
     line = "mmvq_line" if basis == "logged" else "line"
-    return wording.blocker(code, basis, text, rows, context, expected=not in_reach["steady"].any(), line=line)
+    return tallies.blocker(code, basis, text, rows, context, expected=not in_reach["steady"].any(), line=line)
 
 
 def _state(frames: Frames, context: Context, gates: pl.DataFrame) -> tuple[State, str]:
     decisions = frames.decisions.with_row_index("decision")
     in_reach = decisions.filter(IN_REACH)
     judged = decisions.filter(IN_REACH | pl.col("width").is_null(), "steady")
-    ran = wording.count(judged.filter(_GROUPED))
-    blocked = wording.count(judged.filter(pl.col("decision").is_in(gates["decision"].implode())))
-    untold = wording.count(judged) - ran - blocked
+    ran = tallies.count(judged.filter(_GROUPED))
+    blocked = tallies.count(judged.filter(pl.col("decision").is_in(gates["decision"].implode())))
+    untold = tallies.count(judged) - ran - blocked
     tally = _tally(in_reach, frames)
     hidden = frames.steps.filter("steady", executions=0).height
     if hidden > _MOST_UNTOLD * frames.steps.filter("steady").height:
-        return "unknown", f"The steady work ran in graphs whose kernels were not traced. Use {wording.NODE_TRACING}."
+        return "unknown", f"The steady work ran in graphs whose kernels were not traced. Use {tallies.NODE_TRACING}."
     if context.producer_name is None:
-        return "unknown", f"These kernels do not tell whether the build has a grouped kernel. {wording.HOW_TO_RECORD}"
+        return "unknown", f"These kernels do not tell whether the build has a grouped kernel. {tallies.HOW_TO_RECORD}"
     if untold > _MOST_UNTOLD * (ran + blocked) and not (ran and blocked):
         return (
             "unknown",
@@ -59,18 +60,18 @@ def _state(frames: Frames, context: Context, gates: pl.DataFrame) -> tuple[State
         return "partial" if blocked else "engaged", tally
     if blocked:
         return "dormant", tally
-    widths = wording.values(decisions.filter("steady"), "width", "width")
+    widths = tallies.values(decisions.filter("steady"), "width", "width")
     return "dormant", f"The steady work is at {widths}, and grouped takes 2 to 16 tokens."
 
 
 def _tally(in_reach: pl.DataFrame, frames: Frames) -> str:
-    tally = f"{wording.count(in_reach.filter(_GROUPED)):,} of {wording.count(in_reach):,} executions at widths 2-16"
+    tally = f"{tallies.count(in_reach.filter(_GROUPED)):,} of {tallies.count(in_reach):,} executions at widths 2-16"
     others = in_reach.filter(~_GROUPED)
     if not (others_ns := int(others["gpu_ns"].sum())):
         return tally
     total_ns = sum(int(work["duration_ns"].sum()) for work in (frames.kernels, frames.hidden_graphs))
     timed = int(others["timed_executions"].sum())
-    if timed < wording.count(others) and not frames.hidden_graphs.is_empty():
-        return f"{tally}; the {timed:,} others that were timed took {wording.duration(others_ns)}"
+    if timed < tallies.count(others) and not frames.hidden_graphs.is_empty():
+        return f"{tally}; the {timed:,} others that were timed took {duration(others_ns)}"
     share = f"{others_ns / total_ns:.0%} of GPU time"
-    return f"{tally}; the others took {wording.duration(others_ns)}, {share}, which bounds any gain"
+    return f"{tally}; the others took {duration(others_ns)}, {share}, which bounds any gain"

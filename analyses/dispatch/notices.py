@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from moetrace.analyses.dispatch.context import Context
-from moetrace.analyses.dispatch.wording import NODE_TRACING, listed, values
+from moetrace.analyses.dispatch.tallies import NODE_TRACING, values
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Evidence, Notice
+from moetrace.analyses.wording import listed
 from moetrace.rules.environment import other_spelling
 
 _OF_NOTE = {

@@ -8,7 +8,7 @@ from moetrace.analyses.dispatch.context import Context, read_context
 from moetrace.analyses.dispatch.fit import Fit, fit, respelled
 from moetrace.analyses.dispatch.predicted_modes import with_modes
 from moetrace.analyses.dispatch.predicted_paths import decided_again, ran_unfused, with_matrix_shapes
-from moetrace.analyses.dispatch.wording import HOW_TO_RECORD
+from moetrace.analyses.dispatch.tallies import HOW_TO_RECORD
 from moetrace.analyses.frames import Frames, replaced
 from moetrace.analyses.verdicts import Notice, Verdict
 from moetrace.rules.environment import affects_dispatch

@@ -3,10 +3,10 @@
 import altair as alt
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.views import MOST_ROWS
 from moetrace.charts import style
+from moetrace.render import needs
 
 _MOST_BARS = 14
 _MOST_KERNELS = 60

@@ -3,10 +3,10 @@
 import altair as alt
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.cache.policies import POLICIES
 from moetrace.analyses.views import MOST_ROWS
 from moetrace.charts import style
+from moetrace.render import needs
 
 _MIB = 1 << 20
 _MOST_REQUESTS = 24

@@ -3,9 +3,9 @@
 import altair as alt
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.views.funnel import ALL, GROUPED, RECORDED, UNTOLD
 from moetrace.charts import style
+from moetrace.render import needs
 
 _TITLE = "Which gate stops the grouped kernel?"
 _PARTS = {

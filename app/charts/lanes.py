@@ -3,10 +3,10 @@
 import altair as alt
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.views.timeline import merged
 from moetrace.charts import style
-from moetrace.shown_text import PLACE, ROUTE
+from moetrace.render import needs
+from moetrace.render.shown_text import PLACE, ROUTE
 
 _NOT_KERNELS = {"copy": "#AA99DD", "host works": "#A39B85", "host waits": "#EFEADB", "NVTX range": "#D5E3E0"}
 _END = pl.col("start_ns") + pl.col("duration_ns")

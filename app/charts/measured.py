@@ -3,10 +3,10 @@
 import altair as alt
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.views import MOST_ROWS
 from moetrace.charts import style
-from moetrace.shown_text import ROUTE
+from moetrace.render import needs
+from moetrace.render.shown_text import ROUTE
 
 _VERDICTS = {"faster": "#332288", "slower": style.ALARM, "same": "#555555", "unknown": "#AAAAAA"}
 _SHAPES = {"faster": "triangle-right", "slower": "triangle-left", "same": "circle", "unknown": "diamond"}

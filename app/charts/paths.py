@@ -6,11 +6,11 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.views import cells
 from moetrace.charts import style
-from moetrace.shown_text import PLACE, ROUTE, shortened
+from moetrace.render import needs, tables
+from moetrace.render.shown_text import PLACE, ROUTE, shortened
 
 _TITLE = "Which kernel ran, by layer and width?"
 _TABLE_ROWS = 8
@@ -110,10 +110,9 @@ def _table(rows: pl.DataFrame, columns: dict[str, pl.Expr], selected: alt.Parame
     padded = []
     for column in (column for column in texts if column.count()):
         words = [column.name, *(shortened(text or "-", 32) for text in column)]
-        width = max(map(len, words))
-        padded.append([word.ljust(width + 2) for word in words])
+        padded.append(tables.padded(words))
     # SVG would collapse ordinary spaces.
-    header, *lines = ("".join(line).rstrip().replace(" ", "\N{NO-BREAK SPACE}") for line in zip(*padded, strict=True))
+    header, *lines = (line.replace(" ", "\N{NO-BREAK SPACE}") for line in tables.lines(padded))
     listed = rows.select(cell=_CELL).with_columns(text=pl.Series(lines))
     shown = (
         alt.Chart(listed)

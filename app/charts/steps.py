@@ -3,9 +3,9 @@
 import altair as alt
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.views.steps import mode_bins
 from moetrace.charts import style
+from moetrace.render import needs
 
 _MODES = {"eager": style.ALARM, "capture": "#DDCC77", "replay": "#332288", "unknown": style.PALE}
 

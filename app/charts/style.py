@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import altair as alt
 import polars as pl
 
-from moetrace.analyses.costs.wording import duration
-from moetrace.shown_text import with_printable_text
+from moetrace.analyses.wording import duration
+from moetrace.render.shown_text import with_printable_text
 
 AnyChart: TypeAlias = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.FacetChart
 

@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         with path.open("x") as file:
             _measure_all(trials, args.repeats, file, sys.stderr if args.ablate else sys.stdout)
         if args.ablate:
-            from moetrace.comparison import compare
+            from moetrace.api.comparison import compare
 
             print(compare(path).markdown())
     return 0

@@ -11,8 +11,8 @@ from moetrace.rules.environment import affects_dispatch
 from moetrace.safe_text import printable
 
 if TYPE_CHECKING:
-    from moetrace.capture import Capture
-    from moetrace.terminal import Style
+    from moetrace.loading.capture import Capture
+    from moetrace.render.terminal import Style
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -47,7 +47,7 @@ def load_inputs(args: argparse.Namespace) -> "Capture":
 
 
 def style(everything: bool = False) -> "Style":
-    from moetrace.terminal import Style
+    from moetrace.render.terminal import Style
 
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     return Style(min(shutil.get_terminal_size((120, 24)).columns, 160), colour, everything)

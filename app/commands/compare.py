@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from moetrace.page_file import check_page_path
+from moetrace.render.page_file import check_page_path
 from moetrace.rules.errors import MoetraceError
 from moetrace.safe_text import printable
 
@@ -35,7 +35,7 @@ def _percent(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    from moetrace.comparison import compare
+    from moetrace.api.comparison import compare
 
     if args.tolerance is not None and not args.fail_on_regression:
         raise MoetraceError("--tolerance needs --fail-on-regression")

@@ -3,9 +3,8 @@ import sys
 from pathlib import Path
 
 from moetrace import progress
-from moetrace.analyses.verdicts import FEATURES
 from moetrace.commands import common
-from moetrace.page_file import check_page_path
+from moetrace.render.page_file import check_page_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="FEATURE,...",
-        help=f"exit with status 1 unless these are engaged: {', '.join(FEATURES)}",
+        help="exit with status 1 unless these are engaged, such as gpu_experts,cuda_graph",
     )
 
 
@@ -27,8 +26,8 @@ def run(args: argparse.Namespace) -> int:
     if args.html:
         check_page_path(args.html)
     with progress.shown():
-        from moetrace import terminal
-        from moetrace.explanation import explain
+        from moetrace.api.explanation import explain
+        from moetrace.render import terminal
 
         capture = common.load_inputs(args)
         explanation = explain(capture)
@@ -47,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _features(text: str) -> list[str]:
+    from moetrace.analyses.features import FEATURES
+
     features = [feature.strip() for feature in text.split(",")]
     if unknown := [feature for feature in features if feature not in FEATURES]:
         raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(FEATURES)}")

@@ -16,8 +16,8 @@ def run(args: argparse.Namespace) -> int:
     if not (args.out or args.perfetto):
         raise MoetraceError("export needs --out DIR for the frames, --perfetto FILE for the timeline, or both")
     with progress.shown():
-        from moetrace.exports import export
-        from moetrace.perfetto import export_perfetto
+        from moetrace.api.exporting import export
+        from moetrace.render.perfetto import export_perfetto
 
         capture = common.load_inputs(args)
         if args.out:

@@ -15,7 +15,7 @@ from moetrace.rules.errors import MoetraceError
 from moetrace.safe_text import printable
 
 if TYPE_CHECKING:
-    from moetrace.capture import Capture
+    from moetrace.loading.capture import Capture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     if args.folder.exists() and not args.folder.is_dir():
         raise MoetraceError(f"{args.folder} is not a folder; name another with --folder")
     with progress.shown():
-        from moetrace import workspace
+        from moetrace.lab import workspace
         from moetrace.loading import load
         from moetrace.parsers.routing import read_routing
 
@@ -76,7 +76,7 @@ def _become_jupyterlab(folder: Path, notebook: str, options: list[str]) -> None:
 
 def _lasting(named: list[str], capture: "Capture | None", folder: Path) -> list[str]:
     """A pipe can be read only once, so its capture is exported into the folder."""
-    from moetrace.exports import export
+    from moetrace.api.exporting import export
 
     piped = any(name in ("-", "/dev/stdin") or not (Path(name).is_dir() or Path(name).is_file()) for name in named)
     if capture is None or not piped:

@@ -85,7 +85,7 @@ def _session(args: argparse.Namespace, shape: "StackShape", workload: "Workload"
 
     environment, options, routing = _environment(args), options_from(args), None
     if args.routing not in SKEWS:
-        from moetrace.routing_file import routing_ids
+        from moetrace.loading.routing_file import routing_ids
 
         routing = routing_ids(Path(args.routing), layers=shape.layers, top_k=shape.top_k, n_experts=shape.n_experts)
     events, routing_out = (

@@ -4,6 +4,7 @@ import argparse
 import json
 from typing import Any
 
+from moetrace.render import tables
 from moetrace.rules.expert_cache import DEFAULT_HALF_LIFE
 
 Row = dict[str, Any]
@@ -51,7 +52,7 @@ def percentage(text: str) -> float:
 
 def run(args: argparse.Namespace) -> int:
     from moetrace import progress
-    from moetrace.slots_api import simulate_slots
+    from moetrace.api.slots import simulate_slots
 
     progress.report(f"Replaying {args.routing}")
     with progress.shown():
@@ -93,8 +94,7 @@ def _table(policies: dict[str, list[Row]]) -> list[str]:
         uploads = (row["upload_bytes_per_step"] / _MIB if sized else row["misses_per_step"] for row in curve)
         columns.append([name, "  hit rate", *rates])
         columns.append(["upload", "MiB/step" if sized else "experts/step", *(f"{upload:,.1f}" for upload in uploads)])
-    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
-    return ["  ".join(line) for line in zip(*padded, strict=True)]
+    return tables.lines([tables.padded(column, right=True) for column in columns])
 
 
 def _notes(rows: list[Row]) -> list[str]:

@@ -44,7 +44,8 @@ def _positive(text: str) -> int:
 
 def run(args: argparse.Namespace) -> int:
     with progress.shown():
-        from moetrace.surveying import survey, terminal
+        from moetrace.render import survey_table
+        from moetrace.surveying import survey
 
         result = survey(
             *args.inputs, jobs=args.jobs, scheduler=args.scheduler, wait_s=args.wait, env=dict(args.env), nsys=args.nsys
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         common.print_json(result.to_dict())
     else:
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-        print(terminal.render(result.rows, width))
+        print(survey_table.render(result, width))
     unread = [row for row in result.rows if row.error is not None]
     if unread:
         first = printable(f"{unread[0].input}: {unread[0].error}")

@@ -18,8 +18,8 @@ def run(args: argparse.Namespace) -> int:
     if not (args.set or args.unset):
         raise MoetraceError("whatif needs a change: --set NAME=VALUE or --unset NAME")
     with progress.shown():
-        from moetrace import terminal
-        from moetrace.prediction import whatif
+        from moetrace.api.prediction import whatif
+        from moetrace.render import terminal
 
         prediction = whatif(common.load_inputs(args), dict.fromkeys(args.unset) | dict(args.set))
     if args.json:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from moetrace.analyses.verdicts import Verdict
-from moetrace.capture import FRAME_NAMES, Capture
-from moetrace.explanation import Explanation
+from moetrace.api.explanation import Explanation
+from moetrace.loading.capture import FRAME_NAMES, Capture
 from moetrace.pages.rendering import fragment
-from moetrace.shown_text import with_printable_text
+from moetrace.render.shown_text import with_printable_text
 
 _TELLING = ("blocker", "file", "line", "event", "type", "width", "path", "variant", "reason")
 

@@ -9,24 +9,24 @@ from pathlib import Path
 
 import polars as pl
 
-from moetrace import needs
 from moetrace.analyses.comparison.rows import SCHEMA as ROWS
 from moetrace.analyses.views.workload import Workload, workload
-from moetrace.capture import Capture
-from moetrace.comparison import Comparison, compare
+from moetrace.api.comparison import Comparison, compare
 from moetrace.instrumented import gpu
 from moetrace.instrumented.matmul.checks import TYPES
 from moetrace.instrumented.stack.presets import PRESETS
 from moetrace.lab.answers import Shown, note
 from moetrace.lab.session import nothing_compared
+from moetrace.lab.workspace import EXAMPLES
 from moetrace.loading import load
+from moetrace.loading.capture import Capture
 from moetrace.pages.rendering import fragment
 from moetrace.parsers.tables import SCHEMAS
+from moetrace.render import needs
 from moetrace.rules.errors import MoetraceError
 from moetrace.rules.ggml_types import is_quantized
 from moetrace.rules.ladder import PATHS, VARIANTS
 from moetrace.safe_text import printable
-from moetrace.workspace import EXAMPLES
 
 RESULTS = EXAMPLES / "results"
 

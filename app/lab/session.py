@@ -7,15 +7,18 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from moetrace import comparison, loading, needs, slots_api
+from moetrace import loading
 from moetrace.analyses.comparison.attribution import SCHEMA as ATTRIBUTION
 from moetrace.analyses.comparison.changes import SCHEMA as CHANGES
 from moetrace.analyses.comparison.rows import SCHEMA as ROWS
 from moetrace.analyses.verdicts import Notice
-from moetrace.capture import Capture
+from moetrace.api import comparison
+from moetrace.api import slots as slots_api
 from moetrace.charts import draw_offline
+from moetrace.lab.workspace import EXAMPLES, read_inputs
+from moetrace.loading.capture import Capture
+from moetrace.render import needs
 from moetrace.rules.errors import MoetraceError
-from moetrace.workspace import EXAMPLES, read_inputs
 
 _EXAMPLE = "mixed-types-flag-true"
 _EXAMPLE_BASE = "mixed-types"
@@ -47,7 +50,7 @@ def load(*inputs: str | os.PathLike[str], example: str = _EXAMPLE) -> Capture:
     return capture
 
 
-def compare(capture: Capture, base: comparison.Input | None = None) -> comparison.Comparison:
+def compare(capture: Capture, base: loading.Source | None = None) -> comparison.Comparison:
     """`capture` against `base` or `--base`, or its own variants. With neither, it is empty and says what to record."""
     given = read_inputs()
     if base is None and given.base:

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import counted
 from moetrace.analyses.verdicts import Verdict
-from moetrace.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, _unmoved
+from moetrace.analyses.wording import counted
 from moetrace.pages.rendering import fragment
-from moetrace.shown_text import ROUTE
+from moetrace.render.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, _unmoved
+from moetrace.render.shown_text import ROUTE
 
 if TYPE_CHECKING:
-    from moetrace.capture import Capture
-    from moetrace.comparison import Comparison
-    from moetrace.explanation import Explanation
-    from moetrace.prediction import Prediction
+    from moetrace.api.comparison import Comparison
+    from moetrace.api.explanation import Explanation
+    from moetrace.api.prediction import Prediction
+    from moetrace.loading.capture import Capture
 
 _SILENT = ("unknown", "not_applicable")
 _PARTS = {"moe": "experts", "other": "rest of the model", "unknown": "experts or rest", "idle": "GPU idle"}

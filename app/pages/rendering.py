@@ -7,10 +7,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from moetrace.analyses.dispatch.wording import duration
+from moetrace.analyses.features import FEATURES
+from moetrace.analyses.wording import duration
 from moetrace.pages.tables import cells
 from moetrace.safe_text import printable
-from moetrace.terminal import TITLES
 
 
 @cache
@@ -24,7 +24,7 @@ def environment() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"cells": cells, "duration": duration, "thousands": "{:,}".format}
-    templates.globals["titles"] = TITLES
+    templates.globals["titles"] = FEATURES
     return templates
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import duration, percent
-from moetrace.shown_text import PLACE, shortened
+from moetrace.analyses.wording import duration, percent
+from moetrace.render.shown_text import PLACE, shortened
 
 _LONGEST_CELL = 400
 _MOMENTS = ("start_ns", "end_ns")

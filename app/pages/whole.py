@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from moetrace import needs
 from moetrace.pages import fragments
 from moetrace.pages.rendering import environment, part
 from moetrace.progress import report
+from moetrace.render import needs
 
 if TYPE_CHECKING:
-    from moetrace.capture import Capture
+    from moetrace.api.comparison import Comparison
+    from moetrace.api.explanation import Explanation
     from moetrace.charts.style import AnyChart
-    from moetrace.comparison import Comparison
-    from moetrace.explanation import Explanation
+    from moetrace.loading.capture import Capture
 
 
 def explanation_page(capture: "Capture", explanation: "Explanation | None" = None) -> str:
     """What `explain --html` writes. Give `explanation` if it has been computed already."""
-    from moetrace.explanation import explain
+    from moetrace.api.explanation import explain
 
     explanation = explain(capture) if explanation is None else explanation
     verdicts = part("explanation", explanation, fragments.answers(explanation))

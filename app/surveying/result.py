@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from moetrace.analyses.verdicts import FEATURES
-from moetrace.surveying import terminal
+from moetrace.analyses.features import FEATURES
+from moetrace.display import AsText
 from moetrace.surveying.rows import Row, causes
 
 SCHEMA_VERSION = 1
@@ -22,7 +22,7 @@ _FIGURES = {
 
 
 @dataclass(frozen=True, repr=False)
-class Survey:
+class Survey(AsText):
     """One row for each capture, in the order in which they were named."""
 
     rows: tuple[Row, ...]
@@ -41,9 +41,6 @@ class Survey:
     def to_dict(self) -> dict[str, Any]:
         """What `survey --json` prints."""
         return {"schema": SCHEMA_VERSION, "captures": json.loads(json.dumps([asdict(row) for row in self.rows]))}
-
-    def __repr__(self) -> str:
-        return terminal.render(self.rows)
 
 
 def _flat(row: Row) -> dict[str, object]:

@@ -11,7 +11,7 @@ from moetrace.analyses.verdicts import Blocker, Notice, Verdict
 from moetrace.rules.errors import InputError, MoetraceError
 
 if TYPE_CHECKING:
-    from moetrace.capture import Capture
+    from moetrace.loading.capture import Capture
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _cause(job: Job, file: str, cause: str) -> str:
 
 def _row(capture: "Capture") -> Row:
     from moetrace.analyses.dispatch.context import read_context
-    from moetrace.explanation import explain
+    from moetrace.api.explanation import explain
 
     explanation, context = explain(capture), read_context(capture)
     arguments = capture.settings.filter(pl.col("name").str.starts_with("-")).select("name", "value")

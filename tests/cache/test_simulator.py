@@ -10,8 +10,8 @@ from itertools import combinations
 import polars as pl
 import pytest
 
+from moetrace.api.slots import simulate_slots
 from moetrace.rules.errors import MoetraceError
-from moetrace.slots_api import simulate_slots
 
 
 def trace(*layers):

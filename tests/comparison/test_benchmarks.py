@@ -74,7 +74,7 @@ def test_several_variants_and_the_things_that_differ(bench):
     comparison = compare(bench("base"), one, two)
     assert comparison.rows.select("arm", "verdict").rows() == [("one", "faster"), ("two", "slower")]
     (warning,) = comparison.warnings
-    assert warning.message.startswith("two differs from base in 2 things (flash_attn, n_threads)")
+    assert warning.message.startswith("two differs from base in 2 things (flash_attn and n_threads)")
 
 
 def test_rows_are_matched_by_their_settings_not_their_order(bench):

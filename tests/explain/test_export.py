@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import moetrace
-from moetrace.capture import FRAME_NAMES
+from moetrace.loading.capture import FRAME_NAMES
 
 
 @pytest.fixture

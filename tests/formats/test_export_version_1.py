@@ -4,7 +4,7 @@ import tarfile
 from pathlib import Path
 
 import moetrace
-from moetrace.capture import FRAME_NAMES
+from moetrace.loading.capture import FRAME_NAMES
 
 
 def test_it_opens_with_the_verdicts_of_its_capture(capture_folder, tmp_path):

@@ -1,6 +1,6 @@
 """A working folder's moetrace-lab.json in format 1, which every later version must open."""
 
-from moetrace.workspace import Inputs, read_inputs
+from moetrace.lab.workspace import Inputs, read_inputs
 
 STORED = """{
   "moetrace_lab": 1,

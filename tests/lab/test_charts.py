@@ -4,7 +4,7 @@ import pytest
 
 import moetrace
 from moetrace import charts, views
-from moetrace.workspace import EXAMPLES
+from moetrace.lab.workspace import EXAMPLES
 
 OF_A_CAPTURE = {
     "gate_funnel": lambda capture: charts.gate_funnel(views.gate_funnel(capture)),

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 import moetrace
 from moetrace import lab
-from moetrace.workspace import EXAMPLES, INPUTS_FILE
+from moetrace.lab.workspace import EXAMPLES, INPUTS_FILE
 
 LOG = EXAMPLES / "mixed-types" / "stderr.log.xz"
 

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from moetrace.workspace import EXAMPLES, shipped_notebooks
+from moetrace.lab.workspace import EXAMPLES, shipped_notebooks
 
 CHART = "application/vnd.vegalite.v5+json"
 FLAG_TRUE = EXAMPLES / "mixed-types-flag-true"

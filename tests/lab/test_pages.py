@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import moetrace
 from moetrace import charts, lab, pages
-from moetrace.workspace import EXAMPLES
+from moetrace.lab.workspace import EXAMPLES
 
 FLAG_TRUE = EXAMPLES / "mixed-types-flag-true"
 

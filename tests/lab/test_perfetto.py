@@ -7,7 +7,7 @@ import pytest
 from lab.hostile import KERNEL, NODE, shown
 
 import moetrace
-from moetrace.workspace import EXAMPLES
+from moetrace.lab.workspace import EXAMPLES
 
 
 def exported(capture, tmp_path):

@@ -17,7 +17,7 @@ from moetrace.instrumented.stack.presets import PRESETS
 from moetrace.instrumented.stack.router import LAYER_KERNELS
 from moetrace.instrumented.stack.shape import StackShape
 from moetrace.instrumented.telemetry import Telemetry
-from moetrace.routing_file import routing_ids
+from moetrace.loading.routing_file import routing_ids
 from moetrace.rules.devices import Device
 from moetrace.rules.errors import InputError
 from moetrace.rules.node import Setup

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from moetrace.slots_api import simulate_slots
+from moetrace.api.slots import simulate_slots
 
 
 def total(key, line_start, log):

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 import moetrace
-from moetrace.surveying import rows, survey, terminal
+from moetrace.render.survey_table import render
+from moetrace.surveying import Survey, rows, survey
 
 NAMES = ("mixed-types", "mixed-types-flag-true", "graphs-disabled", "upstream-q4km")
 
@@ -62,7 +63,7 @@ def test_the_frame_has_a_column_for_each_setting(sweep):
 
 
 def test_the_table_shows_what_differs(sweep):
-    lines = terminal.render([sweep[1].rows[index] for index in (2, 3, 6, 7)]).splitlines()
+    lines = repr(Survey(tuple(sweep[1].rows[index] for index in (2, 3, 6, 7)))).splitlines()
     assert [" ".join(line.split()) for line in lines] == [
         "capture settings grouped cuda_graph executions expert time GPU time prompt t/s decode t/s",
         "mixed-types-flag-true DFLASH_MMID_GROUPED=true dormant: flag_off, unsupported_type engaged"
@@ -77,14 +78,14 @@ def test_the_table_shows_what_differs(sweep):
 
 def test_a_narrow_terminal_loses_no_cell(sweep):
     some = sweep[1].rows[2:4]
-    narrow, wide = terminal.render(some, 100), terminal.render(some)
+    narrow, wide = render(Survey(some), 100), render(Survey(some))
     assert max(map(len, narrow.splitlines())) <= 100 < max(map(len, wide.splitlines()))
     assert set(narrow.split()) == set(wide.split())
 
 
 def test_names_and_values_stay_text():
     row = rows.Row(input="a\x1b[2J\nb", error="[red]\x07")
-    assert terminal.render([row]) == r"Not read: a\x1b[2J\nb: [red]\x07"
+    assert repr(Survey((row,))) == r"Not read: a\x1b[2J\nb: [red]\x07"
 
 
 def test_the_command_prints_every_row_and_fails_for_a_bad_one(sweep, cli):
@@ -102,7 +103,7 @@ def test_bad_usage(cli, options):
 
 
 def test_a_fault_of_ours_stays_with_its_capture(sweep, monkeypatch):
-    monkeypatch.setattr("moetrace.explanation.explain", lambda capture: 1 / 0)
+    monkeypatch.setattr("moetrace.api.explanation.explain", lambda capture: 1 / 0)
     assert "ZeroDivisionError" in rows.explain_one(rows.Job(str(sweep[0] / "alone.log.xz"), {}, None)).error
 
 

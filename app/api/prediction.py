@@ -6,29 +6,21 @@ from typing import Any
 
 import polars as pl
 
-from moetrace import terminal
 from moetrace.analyses.dispatch.whatif import predict
-from moetrace.capture import Capture
-from moetrace.explanation import Explanation
+from moetrace.api.explanation import Explanation
+from moetrace.display import AsHtml, AsText
+from moetrace.loading import Source, captured
 
 _KIND = ("type", "width", "path", "variant")
 
 
 @dataclass(frozen=True, repr=False)
-class Prediction:
+class Prediction(AsText, AsHtml):
     """`executions` and `observed` count executions by type, width, path and variant. No time is predicted."""
 
     executions: pl.DataFrame
     observed: pl.DataFrame
     explanation: Explanation
-
-    def __repr__(self) -> str:
-        return terminal.render_prediction(self)
-
-    def _repr_html_(self) -> str:
-        from moetrace.pages.fragments import prediction_fragment
-
-        return prediction_fragment(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `whatif --json` prints."""
@@ -42,8 +34,9 @@ class Prediction:
         }
 
 
-def whatif(capture: Capture, settings: Mapping[str, str | None]) -> Prediction:
+def whatif(capture: Source, settings: Mapping[str, str | None]) -> Prediction:
     """Decides every execution again with these variables changed. A value of None unsets one."""
+    capture = captured(capture)
     predicted = predict(capture, settings)
     explanation = Explanation(predicted.verdicts, warnings=predicted.warnings)
     return Prediction(_counts(predicted.frames.decisions), _counts(capture.decisions), explanation)

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from moetrace.analyses.frames import SCHEMAS, FrameSource
-from moetrace.capture import FRAME_NAMES, Capture
+from moetrace.loading.capture import FRAME_NAMES, Capture
 from moetrace.parsers.schemas import conform
 from moetrace.parsers.text import read_text
 from moetrace.progress import report
@@ -21,8 +21,7 @@ _CORE_FRAMES = {"sources", "events", "executions", "decisions", "steps", "kernel
 _READ_ON_USE = ("events", "executions")  # a row per log line
 
 
-def export(capture: Capture, folder: str | os.PathLike[str]) -> None:
-    """Writes each frame as `<name>.parquet` into a new or empty folder, which `load` reopens."""
+def write(capture: Capture, folder: str | os.PathLike[str]) -> None:
     path = Path(folder)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise MoetraceError(f"{path} exists and is not an empty folder; name a new one")

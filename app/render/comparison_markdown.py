@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from moetrace.analyses.costs.wording import duration, percent
+from moetrace.analyses.wording import duration, percent
+from moetrace.render import tables
 from moetrace.safe_text import printable
 
 if TYPE_CHECKING:
-    from moetrace.comparison import Comparison
+    from moetrace.api.comparison import Comparison
 
 ATTRIBUTION_ROWS = 5
 LEAST_SHARE = 0.01
@@ -130,8 +131,7 @@ def _ratio(ratio: float) -> str:
 def _table(columns: Columns, rows: Sequence[Row]) -> str:
     padded = []
     for title, spell in columns.items():
-        cells = [spell(row).replace("|", r"\|") for row in rows]
-        width = max(3, len(title), *map(len, cells))
-        pad, rule = (str.rjust, "-" * (width - 1) + ":") if title in _FIGURES else (str.ljust, "-" * width)
-        padded.append([pad(cell, width) for cell in (title, rule, *cells)])
+        right = title in _FIGURES
+        heading, rule, *cells = tables.padded([title, "---", *(spell(row).replace("|", r"\|") for row in rows)], right)
+        padded.append([heading, "-" * (len(rule) - right) + ":" * right, *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*padded, strict=True))

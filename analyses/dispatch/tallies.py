@@ -1,24 +1,16 @@
-"""Phrases that the verdicts share."""
-
-from collections.abc import Iterable
+"""Counts and phrases over rows of `decisions`, which the verdicts share."""
 
 import polars as pl
 
 from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.verdicts import Basis, Blocker
+from moetrace.analyses.wording import listed
 
 NODE_TRACING = "--cuda-graph-trace=node"
 HOW_TO_RECORD = (
     "Record with `moetrace record --out DIR -- COMMAND`, or set DFLASH_MMID_TELEMETRY=1 (LUCE_MMID_TELEMETRY=1 in "
     f"newer builds) and keep stderr. Upstream prints no telemetry: use `nsys profile -t cuda,nvtx {NODE_TRACING}`."
 )
-
-
-def listed(items: Iterable[object], most: int = 5) -> str:
-    words = [str(item) for item in items]
-    if len(words) > most:
-        return f"{', '.join(words[:most])} and {len(words) - most} more"
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def values(rows: pl.DataFrame, column: str, noun: str | None = None) -> str:
@@ -32,11 +24,6 @@ def values(rows: pl.DataFrame, column: str, noun: str | None = None) -> str:
 def in_layers(rows: pl.DataFrame) -> str:
     layers = rows["layer"].drop_nulls().n_unique()
     return f" ({layers} layers)" if layers > 3 else f" ({values(rows, 'layer', 'layer')})" if layers else ""
-
-
-def duration(nanoseconds: float) -> str:
-    scale, unit = next(((s, u) for s, u in ((1e9, "s"), (1e6, "ms")) if nanoseconds >= s), (1e3, "us"))
-    return f"{nanoseconds / scale:,.1f} {unit}"
 
 
 def count(rows: pl.DataFrame) -> int:

@@ -8,10 +8,10 @@ import polars as pl
 from xopen import xopen
 
 from moetrace.analyses.views.timeline import DECISION, spans, with_tracks
-from moetrace.capture import Capture
+from moetrace.loading.capture import Capture
 from moetrace.progress import report
+from moetrace.render.shown_text import ROUTE, with_printable_text
 from moetrace.rules.errors import MoetraceError
-from moetrace.shown_text import ROUTE, with_printable_text
 
 _ROWS_AT_ONCE = 100_000
 _ARGUMENTS = (*DECISION, "step", "stage", "registers", "bytes")

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from moetrace import exports, text_inputs
+from moetrace.loading import exports, text_inputs
 from moetrace.parsers import text
 from moetrace.parsers.nsys.tables import SQLITE_MAGIC, ParquetTables
 from moetrace.recording import folder as recording

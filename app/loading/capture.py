@@ -5,11 +5,12 @@ from functools import partial
 
 from moetrace.analyses import costs
 from moetrace.analyses.frames import SCHEMAS, Frames, FrameSource
+from moetrace.display import AsHtml
 
 FRAME_NAMES = (*SCHEMAS, *costs.FRAMES)
 
 
-class Capture(Frames):
+class Capture(Frames, AsHtml):
     """Its attributes are polars frames, listed in docs/frames.md. `moetrace.load` makes one."""
 
     def __init__(self, sources: Mapping[str, FrameSource]) -> None:
@@ -20,8 +21,3 @@ class Capture(Frames):
         return (
             f"<Capture of {files}: {self.decisions['executions'].sum():,} executions, {self.kernels.height:,} kernels>"
         )
-
-    def _repr_html_(self) -> str:
-        from moetrace.pages.fragments import capture_fragment
-
-        return capture_fragment(self)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from moetrace import text_inputs
+from moetrace.loading import text_inputs
 from moetrace.parsers.log import messages
 from moetrace.parsers.log.reader import Log
 

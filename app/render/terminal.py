@@ -4,25 +4,18 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import polars as pl
 
-from moetrace.analyses.dispatch.wording import duration
+from moetrace.analyses.features import FEATURES
 from moetrace.analyses.verdicts import Blocker, Evidence, Finding, GateStatus, Verdict
+from moetrace.analyses.wording import duration
+from moetrace.api.explanation import Explanation
+from moetrace.api.prediction import Prediction
+from moetrace.render import tables
 from moetrace.safe_text import printable
 
-if TYPE_CHECKING:
-    from moetrace.explanation import Explanation
-    from moetrace.prediction import Prediction
-
-TITLES = {
-    "grouped": "Grouped MUL_MAT_ID",
-    "cuda_graph": "CUDA graphs",
-    "expert_cache": "Expert cache",
-    "grouped_decode": "Grouped decode",
-    "early_router": "Early router",
-}
 _DISPATCH = ("grouped", "cuda_graph")
 _COLOURS = {"engaged": "32", "partial": "33", "dormant": "31"}
 _LABEL_WIDTH = 21
@@ -52,7 +45,7 @@ class Style:
 _PLAIN = Style()
 
 
-def render(explanation: "Explanation", style: Style = _PLAIN) -> str:
+def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     """The verdicts lead, unless none is settled: a benchmark table has only findings to give."""
     urgent = (_cited(notice.message, notice.evidence) for notice in explanation.warnings if notice.urgent)
     lines = [line for message in urgent for line in style.labelled("First", message)]
@@ -79,7 +72,7 @@ def _findings(findings: Sequence[Finding], most: int, style: Style) -> Iterator[
         yield from style.labelled("" if index else "Findings", text)
 
 
-def render_prediction(prediction: "Prediction", style: Style = _PLAIN) -> str:
+def render_prediction(prediction: Prediction, style: Style = _PLAIN) -> str:
     def by_kernel(counts: pl.DataFrame) -> dict[str, int]:
         kernel = pl.concat_str(pl.col("path").fill_null("unknown"), "variant", separator=" ", ignore_nulls=True)
         return dict(counts.group_by(kernel).agg(pl.sum("count")).iter_rows())
@@ -87,11 +80,9 @@ def render_prediction(prediction: "Prediction", style: Style = _PLAIN) -> str:
     lines = [render(prediction.explanation, style)]
     before, after = by_kernel(prediction.observed), by_kernel(prediction.executions)
     if after:
-        lines += ["", f"{'Executions':<{_LABEL_WIDTH}}{'observed':>10}{'predicted':>11}"]
-        lines += [
-            f"  {printable(kernel):<{_LABEL_WIDTH - 2}}{before.get(kernel, 0):>10,}{after.get(kernel, 0):>11,}"
-            for kernel in sorted(before.keys() | after.keys())
-        ]
+        kernels = sorted(before.keys() | after.keys())
+        rows = [(f"  {printable(name)}", f"{before.get(name, 0):,}", f"{after.get(name, 0):,}") for name in kernels]
+        lines += ["", *tables.aligned([("Executions", "observed", "predicted"), *rows], right=(1, 2))]
     return "\n".join(lines)
 
 
@@ -109,10 +100,10 @@ def _verdicts(verdicts: Sequence[Verdict], style: Style) -> Iterator[str]:
     shown: dict[Blocker, str] = {}
     for _, group in groupby(chosen, lambda verdict: replace(verdict, feature="")):
         *others, verdict = group
-        yield from (TITLES[other.feature] + "," for other in others)
+        yield from (FEATURES[other.feature] + "," for other in others)
         state = verdict.state.replace("_", " ")
         head, *rest = style.wrap(
-            verdict.summary, f"{TITLES[verdict.feature]:<{_LABEL_WIDTH}}{state:<7}   ", _LABEL_WIDTH
+            verdict.summary, f"{FEATURES[verdict.feature]:<{_LABEL_WIDTH}}{state:<7}   ", _LABEL_WIDTH
         )
         coloured = f"\x1b[1;{_COLOURS[state]}m{state}\x1b[0m" if style.colour and state in _COLOURS else state
         yield from (head.replace(state, coloured, 1), *rest)
@@ -145,7 +136,7 @@ def _blockers(verdict: Verdict, shown: dict[Blocker, str], style: Style) -> Iter
         codes = ", ".join(blocker.code + " (suspected)" * (blocker.basis == "suspected") for blocker in repeated)
         yield from style.wrap(f"As for {shown[repeated[0]].lower()}: {codes}", "  ", 5)
     for number, blocker in enumerate((blocker for blocker in causes if blocker not in repeated), 1):
-        shown[blocker] = TITLES[verdict.feature]
+        shown[blocker] = FEATURES[verdict.feature]
         facts = [blocker.title, _extent(blocker), ", ".join((blocker.basis, *map(_place, blocker.evidence[:1])))]
         yield from style.wrap("   ".join(filter(None, facts)), f"  {number}. ", 5)
         yield from style.wrap(blocker.advice, " " * 5, 5)

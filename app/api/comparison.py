@@ -8,21 +8,19 @@ from typing import Any
 
 import polars as pl
 
-from moetrace import comparison_markdown
 from moetrace.analyses.comparison import Arm, compare_arms
 from moetrace.analyses.verdicts import Notice
-from moetrace.capture import Capture
-from moetrace.loading import load
+from moetrace.display import AsHtml, AsText
+from moetrace.loading import Source, captured
+from moetrace.loading.capture import Capture
 from moetrace.rules.errors import MoetraceError
 
 SCHEMA_VERSION = 1
 VERDICTS = ("faster", "slower", "same", "unknown")
 
-Input = Capture | str | os.PathLike[str]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(AsText, AsHtml):
     """Each of `arms` against `base`. docs/compare.md lists the frames' columns."""
 
     base: str
@@ -43,7 +41,7 @@ class Comparison:
         return self.rows.filter(pl.col("high") < 1 / (1 + tolerance))
 
     def markdown(self) -> str:
-        return comparison_markdown.render(self)
+        return repr(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `moetrace compare --json` prints."""
@@ -55,22 +53,14 @@ class Comparison:
             "warnings": [asdict(warning) for warning in self.warnings],
         }
 
-    def __repr__(self) -> str:
-        return self.markdown()
 
-    def _repr_html_(self) -> str:
-        from moetrace.pages import comparison_fragment
-
-        return comparison_fragment(self)
-
-
-def compare(base: Input, *variants: Input, names: Sequence[str] | None = None) -> Comparison:
+def compare(base: Source, *variants: Source, names: Sequence[str] | None = None) -> Comparison:
     """Each input is a capture, or a file or folder that holds one. `names` label them, the base first.
 
     An input given alone must hold its own variants, as an ablation or a compare-llama-bench table does.
     """
     inputs = (base, *variants)
-    captures = [source if isinstance(source, Capture) else load(source) for source in inputs]
+    captures = [captured(source) for source in inputs]
     if variants:
         arms = [Arm(name, capture) for name, capture in zip(_default_names(inputs), captures, strict=True)]
     else:
@@ -89,7 +79,7 @@ def _arms_within(capture: Capture) -> list[Arm]:
     return [Arm(part, capture, part) for part in sorted(parts, key=lambda part: part != "base")]
 
 
-def _default_names(inputs: Sequence[Input]) -> list[str]:
+def _default_names(inputs: Sequence[Source]) -> list[str]:
     """The shortest ends of the paths that tell them apart, so that a pasted table shows no home folder."""
     roles = ["base", *(["new"] if len(inputs) == 2 else (f"variant {number}" for number in range(1, len(inputs))))]
     paths = [

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from moetrace.analyses.dispatch.wording import duration
-from moetrace.analyses.verdicts import FEATURES, Verdict
+from moetrace.analyses.features import FEATURES
+from moetrace.analyses.verdicts import Verdict
+from moetrace.analyses.wording import duration
+from moetrace.render import tables
 from moetrace.safe_text import printable
+from moetrace.surveying.result import Survey
 from moetrace.surveying.rows import Row, causes
 
 _FIGURES = {
@@ -17,16 +20,16 @@ _FIGURES = {
     "decode_tokens_s": "decode t/s",
 }
 _ALWAYS_SHOWN = ("grouped", "cuda_graph")
-_GAP = "  "
 
 Column = list[str]  # the heading, then the cells
 
 
-def render(rows: Sequence[Row], width: int | None = None) -> str:
+def render(survey: Survey, width: int | None = None) -> str:
     """Columns that do not fit in `width` go on below, beside the names again."""
+    rows = survey.rows
     read = [row for row in rows if row.error is None]
     shared = _shared(read)
-    parts = ["\n".join(_lines(block)) for block in _blocks(_columns(read, shared), width)] if read else []
+    parts = ["\n".join(tables.lines(block)) for block in _blocks(_columns(read, shared), width)] if read else []
     notes = [f"The same wherever known: {', '.join(shared)}"] if shared else []
     notes += [f"Not read: {row.input}: {row.error}" for row in rows if row.error is not None]
     return "\n\n".join(filter(None, [*parts, "\n".join(map(printable, notes))]))
@@ -72,22 +75,15 @@ def _figure(name: str, value: float | None) -> str:
 
 
 def _padded(heading: str, cells: Sequence[str]) -> Column:
-    texts = [heading, *(printable(cell) or "-" for cell in cells)]
-    width = max(map(cell_len, texts))
-    filled = ((text, " " * (width - cell_len(text))) for text in texts)
-    return [fill + text if heading in _FIGURES.values() else text + fill for text, fill in filled]
+    return tables.padded([heading, *(printable(cell) or "-" for cell in cells)], right=heading in _FIGURES.values())
 
 
 def _blocks(columns: Sequence[Column], width: int | None) -> Iterator[list[Column]]:
     names, *others = columns
     block = [names]
     for column in others:
-        if width and len(block) > 1 and cell_len(_GAP.join(cells[0] for cells in (*block, column))) > width:
+        if width and len(block) > 1 and cell_len(tables.GAP.join(cells[0] for cells in (*block, column))) > width:
             yield block
             block = [names]
         block.append(column)
     yield block
-
-
-def _lines(block: Sequence[Column]) -> Iterator[str]:
-    return (_GAP.join(cells).rstrip() for cells in zip(*block, strict=True))

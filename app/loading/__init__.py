@@ -9,23 +9,24 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from moetrace import exports, text_inputs
 from moetrace.analyses.executions import assemble
 from moetrace.analyses.frames import SCHEMAS, FrameSource
-from moetrace.capture import Capture
-from moetrace.inputs import TRACE_KINDS, Input, find, plain_copy, recorded_settings
+from moetrace.loading import exports, text_inputs
+from moetrace.loading.capture import Capture
+from moetrace.loading.inputs import TRACE_KINDS, Input, find, plain_copy, recorded_settings
+from moetrace.loading.report_stderr import disagreement
+from moetrace.loading.text_inputs import Text
 from moetrace.parsers.log.reader import Log, other_frames
 from moetrace.parsers.nsys import launch, program, trace
 from moetrace.parsers.nsys.identifiers import Strings
 from moetrace.parsers.nsys.tables import ParquetTables, SqliteTables, Tables
 from moetrace.parsers.schemas import conform
 from moetrace.progress import report
-from moetrace.report_stderr import disagreement
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import InputError, MoetraceError
-from moetrace.text_inputs import Text
 
 Frames = dict[str, pl.DataFrame]
+Source = Capture | str | os.PathLike[str]
 
 
 def load(
@@ -46,6 +47,10 @@ def load(
             frames = exports.read(export.path)
             return Capture(frames | {"settings": pl.concat([Capture(frames).settings, stated])})
         return Capture(_read(found, stated, Path(scratch), Path(nsys) if nsys else None))
+
+
+def captured(source: Source) -> Capture:
+    return source if isinstance(source, Capture) else load(source)
 
 
 def _read(found: Sequence[Input], stated: pl.DataFrame, scratch: Path, nsys: Path | None) -> dict[str, FrameSource]:

@@ -10,7 +10,7 @@ from moetrace.rules.errors import InputError
 
 INPUTS_FILE = "moetrace-lab.json"
 FORMAT_VERSION = 1
-EXAMPLES = Path(__file__).with_name("examples")
+EXAMPLES = Path(__file__).parent.with_name("examples")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,6 @@
-"""Figures as the findings spell them."""
+"""Figures and lists as every answer spells them."""
+
+from collections.abc import Iterable
 
 
 def duration(ns: float) -> str:
@@ -18,5 +20,16 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def listed(items: list[str], limit: int) -> str:
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
+def listed(items: Iterable[object], most: int = 5) -> str:
+    words = [str(item) for item in items]
+    if len(words) > most:
+        return f"{', '.join(words[:most])} and {len(words) - most} more"
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def size(mib: float) -> str:
+    return f"{mib / 1024:,.1f} GiB" if mib >= 1024 else f"{mib:,.0f} MiB"
+
+
+def rate(tokens_s: float) -> str:
+    return f"{tokens_s:,.{2 if tokens_s < 10 else 1 if tokens_s < 100 else 0}f} t/s"

@@ -1,0 +1,45 @@
+"""The analyses behind `explain`, and the fast paths on which each gives a verdict."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from moetrace.analyses import cache, costs, dispatch
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Conclusions, Verdict
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`features` gives the title of each feature that the analysis always has a verdict on."""
+
+    conclusions: Callable[[Frames], Conclusions]
+    features: Mapping[str, str] = field(default_factory=dict)
+
+
+# Programs take verdicts by position, so a new row goes last.
+ANALYSES = (
+    Analysis(dispatch.conclusions, {"grouped": "Grouped MUL_MAT_ID", "cuda_graph": "CUDA graphs"}),
+    Analysis(
+        cache.conclusions,
+        {"expert_cache": "Expert cache", "grouped_decode": "Grouped decode", "early_router": "Early router"},
+    ),
+    Analysis(costs.conclusions),
+)
+FEATURES = {name: title for analysis in ANALYSES for name, title in analysis.features.items()}
+
+
+def conclude(frames: Frames) -> Conclusions:
+    """One verdict for each feature: a later analysis may settle what an earlier one left unknown."""
+    found = sum((analysis.conclusions(frames) for analysis in ANALYSES), Conclusions())
+    verdicts: dict[str, Verdict] = {}
+    for verdict in found.verdicts:
+        if verdict.feature not in verdicts or verdicts[verdict.feature].state == "unknown":
+            verdicts[verdict.feature] = verdict
+    ruled_out = {suspect.code: suspect for suspect in reversed(found.ruled_out)}
+    warnings = {(notice.code, notice.message): notice for notice in found.warnings}
+    return replace(
+        found,
+        verdicts=tuple(verdicts[feature] for feature in FEATURES),
+        ruled_out=tuple(reversed(ruled_out.values())),
+        warnings=tuple(sorted(warnings.values(), key=lambda notice: not notice.urgent)),
+    )

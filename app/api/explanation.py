@@ -1,0 +1,60 @@
+"""All that the analyses conclude from a capture."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from moetrace.analyses.features import conclude
+from moetrace.analyses.verdicts import Action, Best, Bottleneck, Finding, Notice, RuledOut, Verdict
+from moetrace.display import AsHtml, AsText
+from moetrace.loading import Source, captured
+from moetrace.progress import report
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(AsText, AsHtml):
+    """Iterates over its verdicts, and gives one by position or by feature: `explanation["grouped"]`."""
+
+    verdicts: tuple[Verdict, ...]
+    ruled_out: tuple[RuledOut, ...] = ()
+    warnings: tuple[Notice, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    bottlenecks: tuple[Bottleneck, ...] = ()
+    actions: tuple[Action, ...] = ()
+    best: tuple[Best, ...] = ()
+
+    def __iter__(self) -> Iterator[Verdict]:
+        return iter(self.verdicts)
+
+    def __len__(self) -> int:
+        return len(self.verdicts)
+
+    def __getitem__(self, key: int | str) -> Verdict:
+        return self.verdicts[key] if isinstance(key, int) else {found.feature: found for found in self}[key]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `explain --json` prints."""
+        return {"schema": SCHEMA_VERSION, **_plain(asdict(self))}
+
+
+# Added here because the analyses, which define the class, know nothing of display.
+Verdict._repr_html_ = AsHtml._repr_html_  # type: ignore[attr-defined]
+
+
+def explain(capture: Source) -> Explanation:
+    """Which fast paths stayed dormant, why, what that cost and what to change. Takes a capture or its path."""
+    frames = captured(capture)
+    report("Explaining")
+    return Explanation(**vars(conclude(frames)))
+
+
+def _plain(value: Any) -> Any:
+    """Lists for tuples, and null for the numbers that JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from moetrace.parsers import cache_log, schemas, tables
+from moetrace.parsers import line_readers, schemas, tables
 
-SCHEMAS: dict[str, pl.Schema] = {**schemas.SCHEMAS, **tables.SCHEMAS, **cache_log.SCHEMAS}
+SCHEMAS: dict[str, pl.Schema] = {**schemas.SCHEMAS, **tables.SCHEMAS, **line_readers.SCHEMAS}
 
 FrameSource = pl.DataFrame | Callable[[], pl.DataFrame]
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +15,7 @@ from moetrace.loading.capture import Capture
 from moetrace.loading.inputs import TRACE_KINDS, Input, find, plain_copy, recorded_settings
 from moetrace.loading.report_stderr import disagreement
 from moetrace.loading.text_inputs import Text
+from moetrace.parsers.line_readers import merged
 from moetrace.parsers.log.reader import Log, other_frames
 from moetrace.parsers.nsys import launch, program, trace
 from moetrace.parsers.nsys.identifiers import Strings
@@ -78,7 +78,7 @@ def _read(found: Sequence[Input], stated: pl.DataFrame, scratch: Path, nsys: Pat
         parts.append({"settings": _settings(recorded, "report"), "facts": _rows("facts", name=["environment_known"])})
     logs = _without_copies([read.log for read in texts if read.log.recognised])
     parts += [*map(_of_text, texts), other_frames(logs) if logs else {}, {"settings": stated}]
-    frames = {name: pl.concat(part[name] for part in parts if name in part) for name in set(chain(*parts))}
+    frames = merged(parts)
     if "devices" in frames:  # the trace's row knows more than the banner's
         frames["devices"] = frames["devices"].unique("device" if traces else None, keep="first", maintain_order=True)
     report("Finding the executions")

@@ -2,6 +2,6 @@
 
 from moetrace.parsers.cache_log.frames import parse
 from moetrace.parsers.cache_log.schemas import SCHEMAS
-from moetrace.parsers.cache_log.shapes import MARKERS
+from moetrace.parsers.cache_log.shapes import MARKERS, SIGNS
 
-__all__ = ["MARKERS", "SCHEMAS", "parse"]
+__all__ = ["MARKERS", "SCHEMAS", "SIGNS", "parse"]

@@ -39,6 +39,8 @@ MARKERS = (
     "failed to load model",
 )
 
+SIGNS = r"(?-u:\b)moe-(?:cache|grouped|early|prepack)"
+
 # A folder or a flag may also be called moe-cache.
 TAG = r"(?:^|[^/\\-])(moe-(?:cache|grouped|early-router|prepack|device-prefetch)[a-z0-9-]*:)\s"
 PAIR = r"\b[a-z][a-z0-9_-]*=[^\s;,=]+"

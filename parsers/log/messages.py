@@ -7,8 +7,11 @@ import shlex
 
 import polars as pl
 
-from moetrace.parsers.schemas import SCHEMAS, conform
+from moetrace.parsers import schemas
+from moetrace.parsers.schemas import conform
 from moetrace.rules.environment import affects_dispatch
+
+SCHEMAS = {name: schemas.SCHEMAS[name] for name in ("graph_messages", "timings", "facts", "devices", "settings")}
 
 _GRAPH_MESSAGES = {
     "warmup_complete": r"CUDA graph warmup (?<detail>complete)",
@@ -52,9 +55,9 @@ MARKERS = (
     *("ggml_cuda_init: found", "offloaded ", "layers.offload", "overridden to", "build", ": n_", "Device ", _SETTINGS),
 )
 # What only llama.cpp and its relatives print: it tells a log without telemetry from a foreign file.
-LOG_SIGNS = (
+SIGNS = (
     r"(?-u)\b(?:llama|llm|ggml|common|gguf)_\w+: |\b(?:srv|slot|cmn) +[\w:]+: "
-    r"|\b(?:main|print_info|load_tensors|system_info): |\[dflash|\bollama\[|\bmoe-(?:cache|grouped|early|prepack)"
+    r"|\b(?:main|print_info|load_tensors|system_info): |\[dflash|\bollama\["
     r"|\bllama-server[!-~]*: |\[cuda-graph-|CUDA [Gg]raph (?:warmup|id)"
 )
 

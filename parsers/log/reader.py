@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from moetrace.parsers import cache_log
-from moetrace.parsers.log import json_lines, marks, mending, messages, wrappers
+from moetrace.parsers import line_readers
+from moetrace.parsers.line_readers import holding
+from moetrace.parsers.log import json_lines, marks, mending, wrappers
 from moetrace.parsers.log.lines import Chunk, sort_lines
 from moetrace.parsers.log.marks import Telemetry
 from moetrace.parsers.log.telemetry import CUT_OR_SPLIT, TAG, lacks_reason
@@ -22,7 +23,7 @@ MAX_MESSAGE_BYTES = 1 << 30  # of the lines beside the telemetry that are kept
 _BYTES_OF_A_ROW = 64
 _START_CHARACTERS = 1 << 20
 _CUT_START = re.compile(r'^\{"(?:log|moe)[^}]*$|' + "|".join(f"{re.escape(TAG[:end])}$" for end in range(2, len(TAG))))
-_MARKERS = (*messages.MARKERS, *cache_log.MARKERS, *mending.MARKERS)
+_MARKERS = (*line_readers.MARKERS, *mending.MARKERS)
 _WORKERS = 2
 
 
@@ -75,25 +76,19 @@ def read_log(chunks: Iterable[str], file: str) -> Log:
         found.lines in read.unread["line"] or bool(_CUT_START.search(found.last_line[-4096:]))
     )
     recognised = bool(read.marks.height or read.unread.height) or has_log_signs(found.start)
-    recognised = recognised or others["text"].str.contains(messages.LOG_SIGNS).any()
+    recognised = recognised or others["text"].str.contains(line_readers.SIGNS).any()
     unread = conform(read.unread.with_columns(file=pl.lit(file)), SCHEMAS["unread_lines"])
     others = others.select(file=pl.lit(file), line="line", text="text")
     return Log(file, read.marks, read.kinds, unread, others, recognised, cut)
 
 
 def has_log_signs(text: str) -> bool:
-    return wrappers.unwrapped(text or " ").str.contains(f"{messages.LOG_SIGNS}|{json_lines.MARKER}").any()
+    return wrappers.unwrapped(text or " ").str.contains(f"{line_readers.SIGNS}|{json_lines.MARKER}").any()
 
 
 def other_frames(logs: Sequence[Log]) -> dict[str, pl.DataFrame]:
     """The frames of everything but the telemetry."""
-    lines = pl.concat(log.others for log in logs)
-    frames = messages.parse(_holding(lines, messages.MARKERS))
-    return frames | cache_log.parse(_holding(lines, cache_log.MARKERS))
-
-
-def _holding(lines: pl.DataFrame, markers: Sequence[str]) -> pl.DataFrame:
-    return lines.filter(pl.col("text").str.contains_any(list(markers)))
+    return line_readers.parse(pl.concat(log.others for log in logs))
 
 
 def _sorted_chunks(texts: Iterable[str], bodies: pl.Categories) -> Iterator[tuple[str, Chunk]]:
@@ -136,7 +131,7 @@ def _with_mended(
         joined = pl.DataFrame([list(mended.telemetry), list(mended.telemetry.values())], schema, orient="col")
         rest = found.tagged.filter(~pl.col("line").is_in(joined["line"].implode()))
         read = marks.parse(pl.concat([rest, joined], how="diagonal").sort("line"))
-    foreign = _holding(pl.DataFrame(mended.foreign, found.others.schema, orient="row"), _MARKERS)
+    foreign = holding(pl.DataFrame(mended.foreign, found.others.schema, orient="row"), _MARKERS)
     others = pl.concat([found.others, foreign]).sort("line", maintain_order=True)
     return _with_unread(read, mended.fragments), others
 

@@ -1,0 +1,52 @@
+"""The readers of a log's lines other than telemetry. A new family of lines is one module and one row."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+import polars as pl
+
+from moetrace.parsers import cache_log
+from moetrace.parsers.log import messages
+
+
+class LineReader(Protocol):
+    """A module. Several may give rows to one frame, whose columns one of them states."""
+
+    @property
+    def MARKERS(self) -> Sequence[str]:
+        """`parse` is given only the lines that hold one of these literals."""
+
+    @property
+    def SIGNS(self) -> str:
+        """A pattern that makes a text a log, if one of its lines has it."""
+
+    @property
+    def SCHEMAS(self) -> Mapping[str, pl.Schema]: ...
+
+    def parse(self, lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
+        """`lines` has `file`, `line` and `text`, in the order of the logs. It is never empty."""
+
+
+LINE_READERS: tuple[LineReader, ...] = (messages, cache_log)
+
+MARKERS = tuple(dict.fromkeys(marker for reader in LINE_READERS for marker in reader.MARKERS))
+SIGNS = "|".join(f"(?:{reader.SIGNS})" for reader in LINE_READERS)
+SCHEMAS = {name: schema for reader in LINE_READERS for name, schema in reader.SCHEMAS.items()}
+
+
+def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    marked = ((reader, holding(lines, reader.MARKERS)) for reader in LINE_READERS)
+    return merged(reader.parse(own) for reader, own in marked if own.height)
+
+
+def merged(parts: Iterable[Mapping[str, pl.DataFrame]]) -> dict[str, pl.DataFrame]:
+    """Frames of one name are put end to end."""
+    by_name: dict[str, list[pl.DataFrame]] = {}
+    for part in parts:
+        for name, frame in part.items():
+            by_name.setdefault(name, []).append(frame)
+    return {name: pl.concat(frames) for name, frames in by_name.items()}
+
+
+def holding(lines: pl.DataFrame, markers: Sequence[str]) -> pl.DataFrame:
+    return lines.filter(pl.col("text").str.contains_any(list(markers)))

@@ -1,0 +1,83 @@
+"""How to ask a producer for something.
+
+`build` is the build number, or the oldest that the input allows. Where it is None, the spelling works on every build.
+A wish is None where the producer may lack a way to ask for it.
+"""
+
+from dataclasses import dataclass, field
+
+from moetrace.rules.flags.options import DEFAULT_BATCH
+from moetrace.rules.flags.table import BY_SPELLING, IK
+from moetrace.rules.flags.values import ALL_LAYERS
+
+
+@dataclass(frozen=True)
+class Wish:
+    """Flags and variables to add, and flags and variables to take away."""
+
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    drop: tuple[str, ...] = ()
+
+    def __add__(self, other: "Wish") -> "Wish":
+        return Wish(self.args + other.args, self.env | other.env, self.drop + other.drop)
+
+
+def no_mmap(producer: str | None, build: int | None) -> Wish:
+    return Wish(("--load-mode", "none") if _surely_has("--load-mode", producer, build) else ("--no-mmap",))
+
+
+def all_layers() -> Wish:
+    return Wish(("-ngl", str(ALL_LAYERS)))
+
+
+def host_layers(count: int, producer: str | None, build: int | None) -> Wish:
+    """The experts of `count` blocks in host memory, in place of any other override. llama.cpp counts dense blocks."""
+    others = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
+    if _surely_has("--n-cpu-moe", producer, build):
+        return Wish(("--n-cpu-moe", str(count)), drop=others[:2])
+    if count == 0:
+        return Wish(drop=others)
+    return Wish(("-ot", rf"blk\.({_numbers_below(count)})\.ffn_.*_exps=CPU"), drop=others[1:])
+
+
+def ubatch(size: int, n_batch: int | None = None) -> Wish:
+    """With `-b` where the batch would cap it."""
+    return Wish(("-ub", str(size), *(("-b", str(size)) if size > (n_batch or DEFAULT_BATCH) else ())))
+
+
+def offload(allowed: bool, producer: str | None, build: int | None) -> Wish | None:
+    if allowed:
+        return Wish(drop=("--offload-policy" if producer == IK else "--no-op-offload",))
+    if producer == IK:
+        return Wish(("-op", "-1,0")) if _surely_has("-op", producer, build) else None
+    return Wish(("--no-op-offload",)) if _surely_has("--no-op-offload", producer, build) else None
+
+
+def offload_from(
+    width: int, producer: str | None, build: int | None, n_experts: int | None = None, top_k: int | None = None
+) -> Wish | None:
+    """Offload of passes at least about this wide. ik counts tokens per expert, so it needs the model's shape."""
+    if producer != IK:
+        name = "GGML_OP_OFFLOAD_MIN_BATCH"
+        return Wish(env={name: str(width)}) if _surely_has(name, producer, build) else None
+    if not (n_experts and top_k and _surely_has("-cuda", producer, build)):
+        return None
+    return Wish(("-cuda", f"offload-batch-size={max(1, width * top_k // n_experts)}"))
+
+
+def no_speculation() -> Wish:
+    return Wish(drop=("--model-draft", "--hf-repo-draft", "--spec-type", "--multi-token-prediction"))
+
+
+def _surely_has(spelling: str, producer: str | None, build: int | None) -> bool:
+    return producer not in (None, "unknown") and BY_SPELLING[spelling].exists_in(producer, build or 0)
+
+
+def _numbers_below(count: int) -> str:
+    """A pattern for 0 to count - 1: `[0-9]|[1-2][0-9]|3[0-4]` for 35."""
+    tens, ones = divmod(count, 10)
+    if tens > 10:
+        return "|".join(map(str, range(count)))
+    parts = ("[0-9]" * (tens > 0), f"[1-{tens - 1}][0-9]" * (tens > 1), f"{tens or ''}[0-{ones - 1}]" * (ones > 0))
+    return "|".join(filter(None, parts))

@@ -1,0 +1,103 @@
+"""Which tensors a producer keeps in host memory, given its flags. `--fit` is left out: it depends on free memory."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from moetrace.rules.flags import ALL_LAYERS, AUTO_LAYERS, CpuMoe, Options, Override
+from moetrace.rules.flags.table import IK
+
+_BLOCK = re.compile(r"blk\.(\d+)\.")
+_EXPERTS = re.compile(r"blk\.\d+\.ffn_(up|down|gate|gate_up)_(?:ch)?exps\.weight")
+_INPUTS = ("token_embd", "per_layer_token_embd", "position_embd", "token_types")
+
+_NGL_COUNTS_OUTPUT_SINCE = 7467
+_ALL_LAYERS_BY_DEFAULT_SINCE = 6325
+_MERGED_EXPERTS_MATCH_SINCE = 8301
+_IK_ALL_LAYERS_BY_DEFAULT_SINCE = 4761
+_IK_CPU_MOE_AFTER_OVERRIDES_SINCE = 4325
+_IK_CPU_MOE_FROM_THE_END_SINCE = 4797
+
+
+def block_of(tensor: str) -> int | None:
+    found = _BLOCK.match(tensor)
+    return int(found[1]) if found else None
+
+
+def expert_role(tensor: str) -> str | None:
+    """`up`, `down`, `gate` or `gate_up` for the weights of routed experts."""
+    found = _EXPERTS.fullmatch(tensor)
+    return found[1] if found else None
+
+
+def expert_blocks(tensors: Iterable[str]) -> tuple[int, ...]:
+    """The blocks that have expert weights among these tensors."""
+    return tuple(sorted({block for name in tensors if expert_role(name) and (block := block_of(name)) is not None}))
+
+
+def usual_tensors(n_layers: int, dense_layers: int = 0) -> tuple[str, ...]:
+    """Names to place where the model's own are not known."""
+    dense, routed = ("ffn_gate", "ffn_up", "ffn_down"), ("ffn_gate_exps", "ffn_up_exps", "ffn_down_exps")
+    blocks = (
+        f"blk.{block}.{part}.weight"
+        for block in range(n_layers)
+        for part in ("attn_output", *(dense if block < dense_layers else routed))
+    )
+    return ("token_embd.weight", *blocks, "output.weight")
+
+
+def gpu_blocks(options: Options, n_layers: int, producer: str | None, build: int | None) -> tuple[range, bool]:
+    """The blocks that `-ngl` gives to GPUs, and whether the output layer goes with them. Unknown builds are recent."""
+    count = 0 if options.devices == "none" else options.n_gpu_layers
+    if count is None or count == AUTO_LAYERS:
+        since = _IK_ALL_LAYERS_BY_DEFAULT_SINCE if producer == IK else _ALL_LAYERS_BY_DEFAULT_SINCE
+        count = ALL_LAYERS if _from(since, build) else 0
+    if producer != IK and _from(_NGL_COUNTS_OUTPUT_SINCE, build):
+        return range(min(n_layers, max(0, n_layers + 1 - count)), n_layers), count > 0
+    return range(max(0, n_layers - count), n_layers), count > n_layers
+
+
+def overrides_in_effect(
+    options: Options, with_experts: Sequence[int], producer: str | None, build: int | None
+) -> tuple[Override, ...]:
+    """The patterns in the order in which they are tried, with `--cpu-moe` and `--n-cpu-moe` spelled out."""
+    given = options.overrides or ()
+    if producer == IK and _from(_IK_CPU_MOE_AFTER_OVERRIDES_SINCE, build):
+        counts = [entry for entry in given if isinstance(entry, CpuMoe)]
+        given = (*(entry for entry in given if isinstance(entry, Override)), *counts[-1:])
+    return tuple(
+        entry if isinstance(entry, Override) else _cpu_moe(entry.layers, with_experts, producer, build)
+        for entry in given
+    )
+
+
+def host_tensors(
+    tensors: Sequence[str], options: Options, n_layers: int, producer: str | None = None, build: int | None = None
+) -> frozenset[str]:
+    """The first pattern that matches decides, and `-ngl` decides the rest. Embeddings stay on the host."""
+    on_gpu, output_on_gpu = gpu_blocks(options, n_layers, producer, build)
+    overrides = overrides_in_effect(options, expert_blocks(tensors), producer, build)
+    patterns = [(override.compiled(), override.to_host) for override in overrides]
+
+    def on_host(name: str) -> bool:
+        for pattern, to_host in patterns:
+            if pattern.search(name):
+                return to_host
+        block = block_of(name)
+        return block not in on_gpu if block is not None else name.partition(".")[0] in _INPUTS or not output_on_gpu
+
+    return frozenset(filter(on_host, tensors))
+
+
+def _cpu_moe(count: int, with_experts: Sequence[int], producer: str | None, build: int | None) -> Override:
+    """On several GPUs ik spreads the same number of blocks over them."""
+    if producer == IK and _from(_IK_CPU_MOE_FROM_THE_END_SINCE, build):
+        blocks = list(with_experts)[::-1][:count]
+    else:
+        blocks = [block for block in with_experts if block < count]
+    merged = "|gate_up" if producer == IK or _from(_MERGED_EXPERTS_MATCH_SINCE, build) else ""
+    ending = r"exps\.(weight|scale)" if producer == IK else "(ch|)exps"
+    return Override(rf"blk\.({'|'.join(map(str, blocks))})\.ffn_(up|down|gate{merged})_{ending}")
+
+
+def _from(first: int, build: int | None) -> bool:
+    return build is None or build >= first

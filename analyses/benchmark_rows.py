@@ -1,11 +1,18 @@
-"""What the cost analyses and the comparison both need to know about a benchmark row."""
+"""What the cost analyses, the sweeps and the comparison all need to know about a benchmark row."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
 
+import polars as pl
+
+Row = dict[str, Any]
+
 _SLOW_START = 1.1
 _PLENTY = 8  # samples, of which two can be spared
+_ANOTHER_SETUP = 1.15  # between two results of one test
 
 
 def steady_samples(samples: Sequence[float]) -> list[float]:
@@ -20,6 +27,20 @@ def parameters_of(row: Mapping[str, Any]) -> dict[str, str]:
     return {parameter["name"]: parameter["value"] for parameter in row["parameters"] or ()}
 
 
-def varying_names(setups: Sequence[Mapping[str, str]]) -> set[str]:
+def varying_names(setups: Sequence[Mapping[str, object]]) -> set[str]:
     names = {name for setup in setups for name in setup}
     return {name for name in names if len({setup.get(name) for setup in setups}) > 1}
+
+
+def apart_by_table(rows: list[Row], setups: list[dict[str, str]], tables: pl.DataFrame) -> list[dict[str, str]]:
+    """Tables that disagree on a test, as a pasted before and after do, differ in something that they do not print."""
+    starts = {file: sorted(lines) for file, lines in tables.group_by("file").agg("line").rows()}
+    numbers = [bisect_right(starts.get(row["file"], []), row["line"]) for row in rows]
+    results: dict[tuple[object, ...], dict[int, float]] = defaultdict(dict)
+    for row, setup, number in zip(rows, setups, numbers, strict=True):
+        results[tuple(setup.items()), row["test"], *parameters_of(row).items()][number] = row["time_ns"]
+    mixed = {key[0] for key, times in results.items() if max(times.values()) > _ANOTHER_SETUP * min(times.values())}
+    return [
+        setup | {"table": str(number)} if tuple(setup.items()) in mixed else setup
+        for setup, number in zip(setups, numbers, strict=True)
+    ]

@@ -1,13 +1,11 @@
 """Time per step against width, from benchmark tables and from the steps of a trace."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from statistics import median
-from typing import Any
 
 import polars as pl
 
-from moetrace.analyses.benchmark_rows import parameters_of, steady_samples, varying_names
+from moetrace.analyses.benchmark_rows import Row, apart_by_table, parameters_of, steady_samples, varying_names
 from moetrace.analyses.frames import Frames
 
 MIN_STEPS = 3  # of one width in a trace, so that their median is not a warm-up
@@ -37,8 +35,6 @@ POINTS = pl.Schema(
 )
 _SETS_WIDTH = ("n_ubatch", "n_batch")
 _SHALLOW_TOKENS = 512  # of a prompt whose attention costs little
-_ANOTHER_SETUP = 1.15  # between two results of one test
-Row = dict[str, Any]
 
 
 def points(frames: Frames) -> pl.DataFrame:
@@ -88,7 +84,7 @@ def _table_sweeps(frames: Frames) -> list[list[Row]]:
         .filter(pl.col("width") > 0, pl.col("control").ne_missing(True))
         .to_dicts()
     )
-    setups = _apart_by_table(rows, [_setup(row) for row in rows], frames.tables)
+    setups = apart_by_table(rows, [_setup(row) for row in rows], frames.tables)
     varying = varying_names(setups)
     groups: dict[tuple[object, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row, setup in zip(rows, setups, strict=True):
@@ -111,20 +107,6 @@ def _setup(row: Row) -> dict[str, str]:
         named.pop("build", None)
     settings = {} if row["arm"] and row["op"] else parameters_of(row)
     return named | {name: value for name, value in settings.items() if name not in _SETS_WIDTH}
-
-
-def _apart_by_table(rows: list[Row], setups: list[dict[str, str]], tables: pl.DataFrame) -> list[dict[str, str]]:
-    """Tables that disagree on a test, as a pasted before and after do, differ in something that they do not print."""
-    starts = {file: sorted(lines) for file, lines in tables.group_by("file").agg("line").rows()}
-    numbers = [bisect_right(starts.get(row["file"], []), row["line"]) for row in rows]
-    results: dict[tuple[object, ...], dict[int, float]] = defaultdict(dict)
-    for row, setup, number in zip(rows, setups, numbers, strict=True):
-        results[tuple(setup.items()), row["test"], *parameters_of(row).items()][number] = row["time_ns"]
-    mixed = {key[0] for key, times in results.items() if max(times.values()) > _ANOTHER_SETUP * min(times.values())}
-    return [
-        setup | {"table": str(number)} if tuple(setup.items()) in mixed else setup
-        for setup, number in zip(setups, numbers, strict=True)
-    ]
 
 
 def _sweeps_of_kind(rows: list[Row], generation: list[Row]) -> list[list[Row]]:

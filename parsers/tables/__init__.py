@@ -49,7 +49,7 @@ def _frame(rows: list[dict[str, object]], schema: pl.Schema) -> pl.DataFrame:
 
 def _tables(text: str, file: str) -> Iterator[Table]:
     lines = Lines(text, file)
-    found = [backend_ops.from_console(lines), own_bench.from_json(text, file)]
+    found = [backend_ops.from_console(lines), own_bench.from_json(text, file), llama_bench.from_sql(lines)]
     found += [reader(*find_records(text, key), file) for key, reader in _JSON_READERS.items()]
     grids = list(find_grids(lines))
     summaries = list(nsys_stats.from_columns(lines, {record.line for grid in grids for record in grid.records}))

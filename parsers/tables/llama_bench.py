@@ -1,4 +1,4 @@
-"""llama-bench in its Markdown, CSV and JSON forms."""
+"""llama-bench in its Markdown, CSV, JSON and SQL forms."""
 
 import re
 from collections.abc import Mapping
@@ -22,6 +22,7 @@ _NOT_PARAMETERS = re.compile(
 _TEST = re.compile(r"(?:pp(?P<pp>\d{1,9}))?\+?(?:tg(?P<tg>\d{1,9}))?(?:@(?:d|pp)(?P<depth>\d{1,9}))?")
 _PLUS_MINUS = re.compile(r"\s*(?:\+/?-|[^\x00-\x7f\s\u2019]+|\?+)\s*")  # also as a wrong code page shows it
 _BUILD = r"\bbuild: (\w+) \(\d+\)"
+_INSERT = r"INSERT INTO \w+ \(([\w, ]*avg_ts[\w, ]*)\) VALUES \("
 
 
 def from_markdown(grid: Grid, lines: Lines) -> Table | None:
@@ -65,6 +66,23 @@ def from_json(records: list[Record], unread_lines: list[int], file: str) -> Tabl
         return None
     table = Table(TOOL, "benchmarks", records[0].line, unread_lines=unread_lines)
     return table.filled(records, lambda record: [_full_row(record, Numbers(file))])
+
+
+def from_sql(lines: Lines) -> Table | None:
+    """llama-bench quotes every value, and escapes none."""
+    statements = lines.matching(_INSERT)
+    if not statements:
+        return None
+
+    def convert(record: Record) -> list[Row]:
+        _, names, values = re.split(_INSERT, record.fields["text"], maxsplit=1, flags=re.IGNORECASE)
+        if not (closed := re.match(r"'(.*)'\);", values)):
+            raise ValueError(values)
+        fields = dict(zip(re.findall(r"\w+", names.lower()), re.split(r"',\s*'", closed[1]), strict=True))
+        return [_full_row(Record(record.line, fields), Numbers(lines.file))]
+
+    records = [Record(line, {"text": text}) for line, text in statements]
+    return Table(TOOL, "benchmarks", records[0].line).filled(records, convert)
 
 
 def _full_row(record: Record, numbers: Numbers) -> Row:

@@ -24,6 +24,7 @@ _ALIASES = {
     "dev": "devices",
     "ts": "tensor_split",
     "ot": "tensor_buft_overrides",
+    "override_tensor": "tensor_buft_overrides",
     "tensor_overrides": "tensor_buft_overrides",
     "lm": "load_mode",
     "mmap": "use_mmap",
@@ -38,7 +39,9 @@ _ALIASES = {
     "v_type": "type_v",
     "tk/s": "t/s",
 }
-_FREE_TEXT = frozenset({"cpu", "tensor_split", "tensor_buft_overrides", "devices", "model_filename"})
+_FREE_TEXT = frozenset(
+    {"cpu", "tensor_split", "tensor_buft_overrides", "devices", "model_filename", "cuda", "cuda_params"}
+)
 _PRIVATE = re.compile(r"(?<!no_)host|rpc|key|token$|secret|password|user|cmd|command|url|addr|server|node|machine")
 _WORD = re.compile(r"[\w.,+ -]{1,40}")
 _ENDPOINT = re.compile(r"\[[^\[\]]*:\d+\]")  # as in RPC0[host:50052]

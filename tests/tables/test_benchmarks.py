@@ -21,6 +21,13 @@ build_commit,model_type,backends,n_ubatch,n_prompt,n_gen,avg_ns,avg_ts,stddev_ts
 "1a2b3c4","qwen3moe 30B Q4_0","CUDA","4","512","0","256000000","2000.000000","12.500000"
 "1a2b3c4","qwen3moe 30B Q4_0","CUDA","4","0","32","64000000","500.000000","1.250000"
 """
+SQL = (
+    "CREATE TABLE IF NOT EXISTS llama_bench (\n  model_type TEXT,\n  avg_ts REAL,\n  stddev_ts REAL\n);\n\n"
+    + "".join(
+        f"INSERT INTO llama_bench ({CSV.split()[0].replace(',', ', ')}) VALUES ({row});\n"
+        for row in CSV.replace('"', "'").replace("','", "', '").splitlines()[1:]
+    )
+)
 
 
 def benchmarks(text):
@@ -55,6 +62,8 @@ def test_markdown_names_tests_settings_and_build():
 SAVED_AS = {
     "markdown": MARKDOWN,
     "csv": CSV,
+    "sql": SQL,
+    "bars in an -ot pattern": MARKDOWN.replace(" fa |", " ot |").replace("|  1 |", r"| blk\.(1|2)\.(up|down)=CPU |"),
     "crlf": MARKDOWN.replace("\n", "\r\n"),
     "upper case": MARKDOWN.upper(),
     "upper-case csv": CSV.upper(),
@@ -81,7 +90,7 @@ def test_every_form_gives_the_same_measurements(form):
     assert "box" not in str(benchmarks(SAVED_AS[form]).rows())
 
 
-@pytest.mark.parametrize("text", [MARKDOWN[: MARKDOWN.index("1.25") + 3], CSV[:-5]])
+@pytest.mark.parametrize("text", [MARKDOWN[: MARKDOWN.index("1.25") + 3], CSV[:-5], SQL[:-7]])
 def test_a_cut_row_is_counted_and_not_read(text):
     assert measured(text) == EXPECTED[:1]
     assert parse(text, "f")["tables"]["unread_rows"].to_list() == [1]

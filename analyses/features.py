@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from moetrace.analyses import cache, costs, dispatch
+from moetrace.analyses import cache, costs, dispatch, sweeps
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Verdict
 
@@ -24,6 +24,7 @@ ANALYSES = (
         {"expert_cache": "Expert cache", "grouped_decode": "Grouped decode", "early_router": "Early router"},
     ),
     Analysis(costs.conclusions),
+    Analysis(sweeps.conclusions),
 )
 FEATURES = {name: title for analysis in ANALYSES for name, title in analysis.features.items()}
 

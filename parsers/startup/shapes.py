@@ -74,12 +74,16 @@ LOAD = (
     Shape("weights", "buffer size", rf"load_tensors: +(?<name>{_BUFFER}) (?:model )?buffer size = +{_VALUE} MiB"),
     Shape("buffer", "buffer size", rf" (?<name>{_BUFFER}) +(?<text>KV|RS|output|compute) buffer size = +{_VALUE} MiB"),
     Shape("repacked", "= Repacked ", rf"= Repacked {_VALUE} tensors"),
-    Shape("context", "llama_", rf"{_CONTEXT}(?<name>n_[a-z_]+|flash_attn|fused_moe|mla_attn) *= (?<text>[a-z0-9]+)\s*$"),
+    Shape(
+        "context", "llama_", rf"{_CONTEXT}(?<name>n_[a-z_]+|flash_attn|fused_moe|mla_attn) *= (?<text>[a-z0-9]+)\s*$"
+    ),
     Shape("flash_attn", "Flash Attention", r"Flash Attention (?:was auto, set to )?(?<text>enabled|disabled)"),
     Shape("sweep_ubatch", "n_kv_max", rf"n_kv_max = [0-9]+, n_batch = {_OF}, n_ubatch = {_VALUE},"),
     Shape("pipeline", "pipeline parallelism enabled", rf"pipeline parallelism enabled(?: \(n_copies={_VALUE}\))?"),
     Shape("splits", "graph splits", rf"graph splits = {_VALUE}(?:\s*$| \(with bs=[0-9]+\), {_OF} \(with bs=1\))"),
-    Shape("offload_policy", "offload policy", r"offload policy for (?:op )?(?<name>[A-Z_]+|all ops) to (?<text>ON|OFF)"),
+    Shape(
+        "offload_policy", "offload policy", r"offload policy for (?:op )?(?<name>[A-Z_]+|all ops) to (?<text>ON|OFF)"
+    ),
     Shape("offload_setting", "setting offload_", rf"setting (?<name>offload_batch_size[a-z_]*) to {_VALUE}"),
     Shape("fit_start", "fitting params", r"fitting params to device memory"),
     Shape("fit_end", "fitting params", r"fitting params to free memory took"),
@@ -96,7 +100,11 @@ LOAD = (
         r"node # *[0-9]+ \((?:MUL_MAT_ID|MOE_FUSED_)\):.*?\[ *(?<text>[A-Za-z0-9]+)[^\]]*\].*?"
         r"(?<name>(?:[A-Za-z0-9]+#)?blk\.[0-9]+\.ffn_[a-z_]+)",
     ),
-    Shape("cpu_attention", "node #", r"node # *[0-9]+ \( *(?:ROPE|SET_ROWS)\):[^\[]*(?:-|_l)(?<value>[0-9]+)[^\[]*\[ *CPU "),
+    Shape(
+        "cpu_attention",
+        "node #",
+        r"node # *[0-9]+ \( *(?:ROPE|SET_ROWS)\):[^\[]*(?:-|_l)(?<value>[0-9]+)[^\[]*\[ *CPU ",
+    ),
     Shape("pin_failed", "pinned memory", rf"[Ff]ailed to allocate (?:{_VALUE} Mi?B of )?pinned memory"),
     Shape("pin_failed", "cudaHostRegister", rf"cudaHostRegister of {_VALUE} MiB failed"),
     Shape("lock_failed", "failed to mlock", r"failed to mlock"),

@@ -1,0 +1,55 @@
+"""Common models and GPUs, for inputs that give only a name. Nothing here overrides what a log or a header says."""
+
+import re
+from typing import NamedTuple
+
+
+class KnownModel(NamedTuple):
+    architecture: str
+    billions: float
+    n_layers: int
+    n_experts: int
+    top_k: int
+    dense_layers: int = 0
+
+
+_MODELS = (
+    KnownModel("qwen3moe", 30.53, 48, 128, 8),
+    KnownModel("qwen3moe", 235.09, 94, 128, 8),
+    KnownModel("qwen3moe", 480.15, 62, 160, 8),
+    KnownModel("qwen3next", 79.67, 48, 512, 10),
+    KnownModel("qwen35moe", 34.66, 40, 256, 8),
+    KnownModel("qwen35moe", 122.11, 48, 256, 8),
+    KnownModel("qwen35moe", 396.35, 60, 512, 10),
+    KnownModel("gpt-oss", 20.91, 24, 32, 4),
+    KnownModel("gpt-oss", 116.83, 36, 128, 4),
+    KnownModel("gemma4", 25.23, 30, 128, 8),
+    KnownModel("deepseek2", 15.71, 27, 64, 6, 1),
+    KnownModel("deepseek2", 235.74, 60, 160, 6, 1),
+    KnownModel("deepseek2", 671.03, 61, 256, 8, 3),
+    KnownModel("deepseek2", 1026.41, 61, 384, 8, 1),
+    KnownModel("glm4moe", 110.47, 46, 128, 8, 1),
+    KnownModel("glm4moe", 357.5, 92, 160, 8, 3),
+    KnownModel("minimax-m2", 228.69, 62, 256, 8),
+    KnownModel("llama4", 107.77, 48, 16, 1),
+    KnownModel("llama", 46.70, 32, 8, 2),
+)
+
+# Bytes per second of a pinned copy over 16 lanes of the card's PCIe generation.
+_LINKS = (
+    (r"\b(H100|H200|B200)\b|RTX 50[789]0|RTX PRO|R9700|RX 9070", 45e9),
+    (r"RTX (3060|[34]0[789]0|5060|A\d000|6000 Ada)|\b(A100|A40|L40S?)\b|RX [67][789]\d0", 24e9),
+    (r"RTX (20[678]0|3050|4060)|GTX 1\d{3}|\b(P40|P100|V100|T4)\b", 12e9),
+)
+
+
+def known_model(name: str | None, parameters: float | None) -> KnownModel | None:
+    """From llama-bench's `model` and `params`. Pruned and extended variants have another count, and do not match."""
+    architecture = (name or "").partition(" ")[0]
+    alike = (model for model in _MODELS if model.architecture == architecture)
+    return next((model for model in alike if abs((parameters or 0) / 1e9 / model.billions - 1) < 0.005), None)
+
+
+def widest_link(gpu: str | None) -> float | None:
+    """The slot may have fewer lanes, or be of an older generation."""
+    return next((rate for cards, rate in _LINKS if re.search(cards, gpu or "")), None)

@@ -8,7 +8,7 @@ _ONLY_USED_EXPERTS_SINCE = 6220
 _PINNED_OVERRIDES_SINCE = 6049
 _IK_ONLY_USED_EXPERTS_SINCE = 3917
 _IK_PER_EXPERT_RULE_SINCE = 3745
-_IK_PINS_DESPITE_MMAP_SINCE = 4357
+_IK_PINS_OVERRIDES_SINCE = 4357
 # ik's CUDA backend takes these interleaved types, and `-rtr` makes them of the types without the suffix.
 _IK_CUDA_INTERLEAVED = frozenset(
     f"{name}_r4" for name in ("iq2_k", "iq3_k", "iq4_k", "iq5_k", "iq4_ks", "iq5_ks", "iq1_s", "iq1_m")
@@ -47,7 +47,7 @@ def pins_host_experts(options: Options, producer: str | None = None, build: int 
     if options.no_pinned or options.no_host:
         return False
     if producer == IK:
-        return build is None or build >= _IK_PINS_DESPITE_MMAP_SINCE or not options.mapped(producer, build)
+        return build is None or build >= _IK_PINS_OVERRIDES_SINCE
     return not options.mapped(producer, build) and (build is None or build >= _PINNED_OVERRIDES_SINCE)
 
 

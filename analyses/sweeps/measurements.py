@@ -51,6 +51,9 @@ class Measurement:
     tps: float
     deviation: float
     evidence: Evidence
+    model_bytes: int | None = None
+    model_parameters: int | None = None
+    build: int | None = None
 
 
 def measurements(frames: Frames) -> list[Measurement]:
@@ -85,7 +88,8 @@ def _measurement(row: Row, setup: Mapping[str, str]) -> Measurement:
     if row["tool"] == SWEEP_BENCH and phase == "prompt":  # its PP is the ubatch, also where the banner is cut off
         settings |= {"n_ubatch": tokens, "n_batch": max(tokens, int(settings["n_batch"]))}
     speed = row["rate"], row["rate_stddev"] or 0.0, Evidence(row["file"], row["line"])
-    return Measurement(row["tool"], row["test"], phase, tokens, depth, sequences, setup, settings, *speed)
+    figures = row["model_bytes"], row["model_parameters"], row["build_number"]
+    return Measurement(row["tool"], row["test"], phase, tokens, depth, sequences, setup, settings, *speed, *figures)
 
 
 def _typed(value: str) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from moetrace.analyses.sweeps.measurements import Value
 
-_FLAGS = {
+FLAGS = {
     "n_cpu_moe": "--n-cpu-moe",
     "n_gpu_layers": "-ngl",
     "n_ubatch": "-ub",
@@ -47,11 +47,11 @@ _WORDS = {
 
 
 def name_of(field: str) -> str:
-    return (_FLAGS | _WORDS).get(field, field)
+    return (FLAGS | _WORDS).get(field, field)
 
 
 def spelled(settings: Mapping[str, Value]) -> str:
     """`--n-cpu-moe 17 -ub 2048`, and after the flags what no flag sets."""
-    flags = " ".join(f"{_FLAGS[name]} {value}" for name, value in settings.items() if name in _FLAGS)
-    others = [f"{name_of(name)} {value}" for name, value in settings.items() if name not in _FLAGS]
+    flags = " ".join(f"{FLAGS[name]} {value}" for name, value in settings.items() if name in FLAGS)
+    others = [f"{name_of(name)} {value}" for name, value in settings.items() if name not in FLAGS]
     return ", ".join(filter(None, (flags, *others))) or "the defaults"

@@ -21,7 +21,10 @@ _NOT_PARAMETERS = re.compile(
 # Older builds print `pp 512`; ik_llama.cpp prints `tg128@pp512` for generation after a prompt.
 _TEST = re.compile(r"(?:pp(?P<pp>\d{1,9}))?\+?(?:tg(?P<tg>\d{1,9}))?(?:@(?:d|pp)(?P<depth>\d{1,9}))?")
 _PLUS_MINUS = re.compile(r"\s*(?:\+/?-|[^\x00-\x7f\s\u2019]+|\?+)\s*")  # also as a wrong code page shows it
-_BUILD = r"\bbuild: (\w+) \(\d+\)"
+_BUILD = r"\bbuild: (\w+) \((\d{1,9})\)"
+_AMOUNT = re.compile(r"(?i)([\d.,]+) *(mib|gib|m|b|)")
+_UNITS = {"mib": 2**20, "gib": 2**30, "m": 10**6, "b": 10**9, "": 1}
+_SIZES = {"model_bytes": ("model_size", "size"), "model_parameters": ("model_n_params", "params")}
 _INSERT = r"INSERT INTO \w+ \(([\w, ]*avg_ts[\w, ]*)\) VALUES \("
 
 
@@ -32,12 +35,13 @@ def from_markdown(grid: Grid, lines: Lines) -> Table | None:
     rates = {record.line: _PLUS_MINUS.split(record.fields.get(rate_key, "")) for record in grid.records}
     numbers = Numbers(lines.file, (part for parts in rates.values() for part in parts))
     footers = lines.matching(_BUILD, after=grid.line, before=grid.end)
-    build = re.findall(_BUILD, footers[0][1], re.IGNORECASE)[0] if footers else None
+    commit, number = re.findall(_BUILD, footers[0][1], re.IGNORECASE)[0] if footers else (None, 0)
+    build = {"build": commit, "build_number": int(number) or None}
 
     def convert(record: Record) -> list[Row]:
         mean, *spread = rates[record.line]
         row = row_of_test(record, numbers, numbers.positive(mean, record.line))
-        return [row | {"rate_stddev": numbers.optional(spread[0], record.line) if spread else None, "build": build}]
+        return [row | build | {"rate_stddev": numbers.optional(spread[0], record.line) if spread else None}]
 
     return Table(TOOL, "benchmarks", grid.line, unread_lines=grid.unread_lines).filled(grid.records, convert)
 
@@ -101,6 +105,7 @@ def _full_row(record: Record, numbers: Numbers) -> Row:
         "samples_ns": samples,
         "rate_stddev": numbers.optional(fields.get("stddev_ts"), line),
         "build": text_of(fields.get("build_commit")),
+        "build_number": _amount(fields.get("build_number")),
         "lists_defaults": True,
     }
 
@@ -129,7 +134,18 @@ def _row(fields: Mapping[str, object], tokens: tuple[int, int, int], rate: float
         "time_ns": (prompt + generated) * 1e9 / rate,
         "rate": rate,
         "rate_unit": "t/s",
+        **{column: _amount(fields.get(field, fields.get(title))) for column, (field, title) in _SIZES.items()},
     }
+
+
+def _amount(cell: object) -> int | None:
+    """`4.39 GiB`, `7.61 B`, or a whole number. No row is lost for one that cannot be read."""
+    match = _AMOUNT.fullmatch(str(cell).strip())
+    try:
+        amount = round(float(match[1].replace(",", ".")) * _UNITS[match[2].lower()]) if match else 0
+    except (ValueError, OverflowError):
+        return None
+    return amount if 0 < amount < 2**62 else None
 
 
 def _backend_of_flags(fields: Mapping[str, object]) -> str | None:

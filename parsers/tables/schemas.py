@@ -67,6 +67,9 @@ SCHEMAS = {
             "empty_tile_share": pl.Float64,
             "empty_shard_share": pl.Float64,
             "control": pl.Boolean,
+            "build_number": pl.Int64,
+            "model_bytes": pl.Int64,
+            "model_parameters": pl.Int64,
         }
     ),
     "kernel_summary": _SUMMARY,

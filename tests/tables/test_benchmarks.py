@@ -52,6 +52,7 @@ def test_markdown_names_tests_settings_and_build():
         (3, "pp512", 128.0, "1a2b3c4"),
         (4, "tg32 @ d128", 32.0, "1a2b3c4"),
     ]
+    assert rows.select("build_number", "model_bytes").row(0) == (6000, round(1.52 * 2**30))
     assert {item["name"]: item["value"] for item in rows["parameters"][0]} == {
         "n_gpu_layers": "99",
         "n_ubatch": "4",

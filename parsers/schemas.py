@@ -50,7 +50,14 @@ SCHEMAS = {
     "executions": _schema(
         f"id run pid device step {_DECISION} file:s line mmvq_line graph_line start_ns end_ns kernels gpu_ns"
     ),
-    "steps": _schema("step run pid device shape steady:b mode:s width executions file:s line start_ns end_ns gpu_ns"),
+    "steps": _schema(
+        "step run pid device shape steady:b mode:s width executions file:s line start_ns end_ns gpu_ns pass_id"
+    ),
+    "passes": _schema(
+        """id pid model draft:b phase:s first_use:b mode:s width outputs start_ns end_ns cpu_ns upload_bytes upload_ns
+        pageable_bytes dense_upload_bytes dense_upload_ns kernel_ns first_use_ns cpu_splits cpu_expert_layers
+        upload_layers source:s"""
+    ),
     "decisions": _schema(
         f"run device shape steady:b {_DECISION} executions timed_executions gpu_ns file:s line mmvq_line graph_line"
     ),

@@ -1,20 +1,27 @@
 """The frames of one run, as the API hands them out."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 from moetrace.analyses import costs
 from moetrace.analyses.frames import SCHEMAS, Frames, FrameSource
+from moetrace.analyses.passes.frame import find
+from moetrace.analyses.sweeps import sweep_frame
 from moetrace.display import AsHtml
 
-FRAME_NAMES = (*SCHEMAS, *costs.FRAMES)
+_DERIVED = costs.FRAMES | {"sweep": sweep_frame}
+FRAME_NAMES = (*SCHEMAS, *_DERIVED)
 
 
 class Capture(Frames, AsHtml):
     """Its attributes are polars frames, listed in docs/frames.md. `moetrace.load` makes one."""
 
     def __init__(self, sources: Mapping[str, FrameSource]) -> None:
-        super().__init__({**sources, **{name: partial(build, self) for name, build in costs.FRAMES.items()}})
+        stored = Frames(sources)
+        found = cache(partial(find, stored))
+        derived: dict[str, FrameSource] = {name: partial(build, self) for name, build in _DERIVED.items()}
+        derived |= {"passes": lambda: found().passes, "steps": lambda: found().steps}
+        super().__init__({name: partial(getattr, stored, name) for name in sources} | derived)
 
     def __repr__(self) -> str:
         files = ", ".join(map(repr, self.sources["file"]))

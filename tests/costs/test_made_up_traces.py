@@ -57,7 +57,7 @@ def test_two_gpus_with_peer_and_staged_copies():
         ("host", "derived", 1, 0, 1, 512, 200),
         ("peer", "logged", 0, 1, 1, 4096, 100),
     ]
-    assert "GPU 0 80%, GPU 1 20%" in messages(frames)["device_load"].message
+    assert "GPU 0 80% and GPU 1 20%" in messages(frames)["device_load"].message
 
 
 def test_only_the_synchronisations_of_a_fallback_are_stalls():

@@ -1,0 +1,121 @@
+"""The steady cost of prompts and of generation, summed over their passes."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Cause, Phase
+
+_PHASES: tuple[Phase, ...] = ("prompt", "generation")
+
+
+@dataclass(frozen=True)
+class PhaseCost:
+    """`seconds` is the time in passes, a draft model's too, less `first_use_s`; `between_s` is the program's own.
+
+    `shares` of `seconds` add up to 1, and `launch` is what the others leave. With `host_timed` the figures are the
+    probe's: `gpu` is then the host's wait for the GPU. `tokens` went through the model, accepted from a draft or not.
+    `width` and `upload_bytes_per_pass` are those of the widest passes of prompts, and the usual ones of generation.
+    """
+
+    phase: Phase
+    passes: int
+    tokens: int
+    width: int | None
+    seconds: float
+    between_s: float
+    first_use_s: float
+    shares: dict[Cause, float]
+    upload_bytes: int
+    dense_upload_bytes: int
+    upload_bytes_per_pass: int
+    upload_bytes_s: float | None
+    pageable: bool | None
+    host_expert_layers: int | None
+    cpu_expert_layers: int | None
+    upload_layers: int | None
+    draft_share: float
+    host_timed: bool
+
+    @property
+    def tps(self) -> float | None:
+        """None under speculation, since passes do not show how many tokens were accepted."""
+        speculates = self.phase == "generation" and self.draft_share > 0
+        return None if speculates or not self.tokens else self.tokens / (self.seconds + self.between_s)
+
+    @property
+    def upload_bytes_per_token(self) -> float | None:
+        return self.upload_bytes / self.tokens if self.tokens else None
+
+    @property
+    def cause(self) -> Cause:
+        return max(self.shares, key=self.shares.__getitem__)
+
+
+def phases(frames: Frames) -> dict[Phase, PhaseCost]:
+    """Only the phases that have passes."""
+    passes = timed(frames.passes)
+    own = {phase: passes.filter(phase=phase) for phase in _PHASES}
+    return {
+        phase: _cost(phase, rows)
+        for phase, rows in own.items()
+        if rows.filter(~pl.col("draft"), pl.col("time_ns") > pl.col("first_use_ns").fill_null(0)).height
+    }
+
+
+def timed(passes: pl.DataFrame) -> pl.DataFrame:
+    """Adds `time_ns`, `between_ns` and `steady`. A pass can start before the GPU has finished the one before."""
+    busy_until = pl.col("end_ns").cum_max().shift().over("pid")
+    mode, model = pl.col("mode"), ("pid", "model")
+    warms_graph = (mode == "capture") | ((mode == "eager") & (mode.shift(-1).over(model) == "capture"))
+    unusual = (pl.col("first_use") | warms_graph.fill_null(False)) & (pl.col("phase") == "generation")
+    return passes.with_columns(
+        time_ns=pl.col("end_ns") - pl.max_horizontal("start_ns", busy_until).clip(upper_bound="end_ns"),
+        between_ns=pl.when(pl.col("phase") == pl.col("phase").shift().over("pid")).then(
+            (pl.col("start_ns") - busy_until).clip(0)
+        ),
+        # A prompt has too few passes to leave one out, and graphs that are captured all the time are the usual cost.
+        steady=~unusual | (unusual.mean().over("pid", "phase") > 0.5),
+    )
+
+
+def _cost(phase: Phase, every: pl.DataFrame) -> PhaseCost:
+    rows = every.filter("steady")
+    rows = (every if rows["draft"].all() else rows).with_columns(
+        pl.col("^.*(_ns|_bytes)$").exclude("between_ns").fill_null(0)
+    )
+    main = rows.filter(~pl.col("draft"))
+
+    def total(column: str, of: pl.DataFrame = rows) -> int:
+        return int(of[column].sum())
+
+    upload_ns = total("upload_ns") + total("dense_upload_ns")
+    parts: dict[Cause, int] = {"cpu": total("cpu_ns"), "upload": upload_ns, "gpu": total("kernel_ns")}
+    steady_ns = max(total("time_ns") - total("first_use_ns"), 1)
+    parts["launch"] = max(steady_ns - sum(parts.values()), 0)
+    width = main.select(pl.max("width") if phase == "prompt" else pl.col("width").drop_nulls().mode().max()).item()
+    usual = main.filter(pl.col("width").eq_missing(width))
+    layers = pl.col("cpu_expert_layers") + pl.col("upload_layers")
+    host_timed = "probe" in rows["source"]
+    uploaded, pageable = total("upload_bytes"), every["pageable_bytes"].drop_nulls()
+    return PhaseCost(
+        phase,
+        passes=main.height,
+        tokens=total("width", main),
+        width=width,
+        seconds=steady_ns / 1e9,
+        between_s=(rows.select(pl.median("between_ns")).item() or 0) * rows["between_ns"].count() / 1e9,
+        first_use_s=total("first_use_ns", every) / 1e9,
+        shares={cause: part / sum(parts.values()) for cause, part in parts.items()},
+        upload_bytes=uploaded,
+        dense_upload_bytes=total("dense_upload_bytes"),
+        upload_bytes_per_pass=int(usual.select(pl.median("upload_bytes")).item()),
+        upload_bytes_s=uploaded / total("upload_ns") * 1e9 if total("upload_ns") else None,
+        pageable=2 * pageable.sum() > total("upload_bytes", every) if uploaded and len(pageable) else None,
+        host_expert_layers=main.select(layers.max()).item(),
+        cpu_expert_layers=usual.select(pl.max("cpu_expert_layers")).item(),
+        upload_layers=usual.select(pl.max("upload_layers")).item(),
+        draft_share=total("time_ns", rows.filter("draft")) / max(total("time_ns"), 1),
+        host_timed=host_timed,
+    )

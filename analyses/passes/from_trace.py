@@ -1,0 +1,134 @@
+"""The passes of a trace, with the time of each that went to the CPU, to uploads and to kernels."""
+
+import polars as pl
+
+from moetrace.analyses.executions.host_calls import HostCalls
+from moetrace.analyses.passes.host_time import HostTime
+from moetrace.analyses.passes.work import Work
+
+_WHOLE_TENSOR_BYTES = 2**20  # more than the experts' biases
+_MOST_INPUTS = 30  # of a split; more copies than that load a model
+
+
+def measured(work: Work, found: pl.DataFrame, starts: pl.Series, api_calls: pl.DataFrame) -> pl.DataFrame:
+    """One row for each of the positions `starts`. Its kernels reach from `first` to before `stop`.
+
+    `found` are the handovers. The first kernel of each process must be among the starts.
+    """
+    stops = starts.shift(-1, fill_value=work.rows.height)
+    rows = pl.DataFrame({"first": starts, "stop": stops, "pid": work.at("pid", starts)}).with_row_index("row")
+    owner = pl.repeat(0, work.rows.height, dtype=pl.UInt32, eager=True).scatter(starts[1:], 1).cum_sum()
+    opening = found.select("pid", "opened_ns", "opening_bytes", "smallest_input", "inputs", "embeds", first="position")
+    closing = found.select("pid", "read_bytes", "read_ns", "read_stream", "downloaded_ns", stop="position")
+    inner = found.filter(pl.col("follows_work", "precedes_work").pipe(pl.all_horizontal))
+    inner = inner.filter(~pl.col("position").is_in(starts.implode()))
+    inner = inner.with_columns(row=owner.gather(inner["position"]))
+    rows = rows.join(opening, on=("pid", "first"), how="left").join(closing, on=("pid", "stop"), how="left")
+    starts_on_cpu = ~pl.col("embeds") & work.at("name_id", starts).is_not_null()
+    rows = rows.sort("row").with_columns(starts_on_cpu=starts_on_cpu.fill_null(False))
+    uses_cpu = inner["downloads"].sum() or rows["starts_on_cpu"].any()
+    host = HostTime(api_calls if uses_cpu else api_calls.clear())
+    for part in (_kernels(work, owner), _transfers(work, inner, host), _first_uses(work, found, owner)):
+        rows = rows.join(part, on="row", how="left", maintain_order="left")
+        rows = rows.with_columns(pl.col(set(part.columns) - {"stream"}).fill_null(strategy="zero"))
+
+    # Layers that -ngl leaves on the CPU come before the first CUDA call, as does the preparation of the graph.
+    lead_ns = pl.when("starts_on_cpu").then(host.last_stretch(rows["pid"], rows["opened_ns"].fill_null(0))).fill_null(0)
+    loaded = pl.col("inputs").fill_null(0) > _MOST_INPUTS
+    lead_ns = pl.when(loaded).then(0).otherwise(lead_ns)
+    return rows.with_columns(
+        *_shapes(work, rows),
+        loaded=loaded,
+        start_ns=pl.coalesce("opened_ns", "start_ns") - lead_ns,
+        end_ns=pl.max_horizontal("end_ns", "read_ns"),
+        cpu_ns=pl.col("cpu_ns") + lead_ns,
+        stream=pl.coalesce("read_stream", "stream"),
+        mode=_mode(work, rows, HostCalls(api_calls)),
+    )
+
+
+def _kernels(work: Work, owner: pl.Series) -> pl.DataFrame:
+    rows = work.rows.with_columns(row=owner.set_sorted(), end_ns=pl.col("start_ns") + pl.col("duration_ns"))
+    return rows.group_by("row").agg(
+        pl.min("start_ns"),
+        pl.max("end_ns"),
+        pl.last("stream"),
+        kernel_ns=pl.sum("duration_ns"),
+        in_graphs=pl.sum("in_graph"),
+        hidden=pl.col("name_id").null_count() > 0,
+    )
+
+
+def _transfers(work: Work, inner: pl.DataFrame, host: HostTime) -> pl.DataFrame:
+    at = inner["position"]
+    router, hidden = work.last("router", at), work.at("name_id", at - 1).is_null()
+    resumed_ns = inner["opened_ns"].fill_null(work.at("start_ns", at))
+    left_ns = inner["downloaded_ns"].fill_null(resumed_ns).clip(upper_bound=resumed_ns)
+    weights = (
+        (pl.col("downloads") == 0) & ~pl.col("crosses_gpus") & pl.col("stream").eq_missing(work.at("stream", at - 1))
+    )
+    # Before b6220, and with ik's -no-ooae, whole expert tensors are copied like any other input.
+    whole = weights & (router > work.last("norm", at)) & (pl.col("largest_input") >= _WHOLE_TENSOR_BYTES)
+    whole = (whole & (pl.col("upload_bytes").sum().over("row") == 0)).fill_null(False)
+    rows = inner.with_columns(
+        layer=pl.when(hidden).then(at).otherwise(router),
+        cpu_ns=host.between(inner["pid"], left_ns, resumed_ns),
+        cpu_splits=pl.col("downloads") > 0,
+        # Experts on the CPU need the activations and the router's ids.
+        runs_experts=(pl.col("downloads") >= 2) & (hidden | (router > work.last("rope", at))),
+        upload_bytes=pl.col("upload_bytes") + whole * pl.col("input_bytes"),
+        upload_ns=pl.col("upload_ns") + whole * pl.col("input_ns"),
+        pageable_bytes=pl.col("pageable_bytes") + whole * pl.col("pageable_input_bytes"),
+        dense_upload_bytes=(weights & ~whole) * pl.col("input_bytes"),
+        dense_upload_ns=(weights & ~whole) * pl.col("input_ns"),
+    )
+    return rows.group_by("row").agg(
+        pl.sum("cpu_ns", "cpu_splits", "upload_bytes", "upload_ns", "pageable_bytes"),
+        pl.sum("dense_upload_bytes", "dense_upload_ns"),
+        cpu_expert_layers=pl.col("layer").filter("runs_experts").n_unique(),
+        upload_layers=pl.col("layer").filter(pl.col("upload_bytes") > 0).n_unique(),
+    )
+
+
+def _first_uses(work: Work, found: pl.DataFrame, owner: pl.Series) -> pl.DataFrame:
+    """CUDA loads a kernel when it is first launched or captured, and meanwhile the GPU has nothing to do."""
+    kernel = (pl.col("pid") * 64 + pl.col("device")) * 2**32 + pl.col("name_id")
+    new = work.rows.select(kernel.arg_unique()).to_series().cast(pl.Int64)
+    at = work.rows["key"].search_sorted(work.at("key", new)).cast(pl.Int64).unique()
+    before = pl.when(work.at("pid", at - 1) == work.at("pid", at)).then(
+        work.at("start_ns", at - 1) + work.at("duration_ns", at - 1)
+    )
+    rows = pl.select(position=at, row=owner.gather(at), start_ns=work.at("start_ns", at), before_ns=before)
+    rows = rows.join(found.filter("precedes_work").select("position", "copied_ns"), on="position", how="left")
+    idle = (pl.col("start_ns") - pl.max_horizontal("before_ns", "copied_ns")).clip(0)
+    return rows.group_by("row").agg(first_use_ns=idle.sum())
+
+
+def _shapes(work: Work, rows: pl.DataFrame) -> list[pl.Expr]:
+    """A norm has a block for each token, and the last one of a pass for each token whose logits are wanted."""
+    first, stop = rows["first"], rows["stop"]
+
+    def tokens(norm: pl.Series) -> pl.Expr:
+        return pl.when((norm >= first) & (norm < stop)).then(work.at("grid_x", norm))
+
+    router = work.first("router", first)
+    routed = pl.when("starts_on_cpu", router < stop).then(tokens(work.last("norm", router)))
+    return [
+        pl.coalesce(routed, tokens(work.first("norm", first))).alias("width"),
+        pl.when(pl.col("read_bytes").is_not_null()).then(tokens(work.last("norm", stop))).alias("outputs"),
+        pl.lit(work.layers.search_sorted(stop) - work.layers.search_sorted(first)).cast(pl.Int64).alias("routers"),
+    ]
+
+
+def _mode(work: Work, rows: pl.DataFrame, calls: HostCalls) -> pl.Expr:
+    last_keys = work.at("key", rows["stop"] - 1)
+    setups = calls.before("graph_setup", last_keys)
+    return (
+        pl.when(pl.col("in_graphs") == 0)
+        .then(pl.lit("eager"))
+        .when(pl.col("in_graphs") < pl.col("stop") - pl.col("first"))
+        .then(pl.lit("mixed"))
+        .when(setups > setups.shift(fill_value=0))
+        .then(pl.lit("capture"))
+        .otherwise(pl.lit("replay"))
+    )

@@ -13,9 +13,9 @@ from moetrace.instrumented.gpu import DeviceArray
 from moetrace.instrumented.matmul import ExpertWeights, Matmul, Options, Plan, check_host_ids, describe, plan_matmul
 from moetrace.instrumented.sites import Site
 from moetrace.instrumented.telemetry import NO_RANGE, Telemetry, nvtx_range
+from moetrace.rules.cuda.node import Setup
 from moetrace.rules.environment import affects_dispatch, read_switches
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.node import Setup
 
 __all__ = ["Dispatcher", "mul_mat_id"]
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from moetrace.instrumented.sites import Site
 from moetrace.instrumented.telemetry import Telemetry, nvtx_range
-from moetrace.rules.graphs import WARM_UP_STEPS, Eligibility, node_eligibility, path_is_eligible, process_blockers
-from moetrace.rules.node import Setup
+from moetrace.rules.cuda.graphs import WARM_UP_STEPS, Eligibility, node_eligibility, path_is_eligible, process_blockers
+from moetrace.rules.cuda.node import Setup
 
 Mode = Literal["eager", "capture", "replay"]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from moetrace.instrumented.matmul import Plan
-from moetrace.rules.graphs import Eligibility
+from moetrace.rules.cuda.graphs import Eligibility
 
 Fields = dict[str, object]  # in printed order; None is left out
 

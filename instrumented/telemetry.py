@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 from moetrace.instrumented.gpu import Gpu
 from moetrace.instrumented.sites import Fields, Site, execution_fields, graph_fields, range_fields
+from moetrace.rules.cuda.graphs import Eligibility
 from moetrace.rules.environment import affects_dispatch
-from moetrace.rules.graphs import Eligibility
 
 __all__ = ["Telemetry"]
 

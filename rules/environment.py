@@ -1,9 +1,10 @@
-"""The environment variables that affect dispatch, and how each is read."""
+"""The environment variables that affect dispatch or placement, and how each is read."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from moetrace.rules.flags import BY_VARIABLE
 from moetrace.rules.producers import LUCEBOX, Producer
 
 # Version 6 of the fork spells these LUCE_ and no longer reads the DFLASH_ names.
@@ -34,16 +35,23 @@ DISPATCH_VARIABLES = frozenset(
         "GGML_CUDA_GRAPH_MAX_KEYS",
         "GGML_CUDA_GRAPH_OPT",
         "GGML_CUDA_PDL",
+        "GGML_CUDA_GRAPH_DEBUG",
+        "GGML_CUDA_GRAPH_CHUNK_SIZE",
         "GGML_CUDA_NO_PINNED",
         "LLAMA_ARG_MOE_EXPERT_CACHE_SIZE",
     }
 )
+# By whole name, never by prefix: LLAMA_ARG_ also holds paths and the names of key files.
+PLACEMENT_VARIABLES = frozenset(name for name, flag in BY_VARIABLE.items() if not flag.private) | {
+    *("GGML_SCHED_DEBUG", "GGML_CUDA_REGISTER_HOST", "GGML_CUDA_ENABLE_UNIFIED_MEMORY"),
+    *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+}
 _EXPERT_CACHE_PREFIX = "GGML_CUDA_MOE_"
 
 
 def affects_dispatch(name: str) -> bool:
     """Whether a variable may be kept. All others are dropped on reading, so that no output can disclose them."""
-    return name in DISPATCH_VARIABLES or name.startswith(_EXPERT_CACHE_PREFIX)
+    return name in DISPATCH_VARIABLES or name in PLACEMENT_VARIABLES or name.startswith(_EXPERT_CACHE_PREFIX)
 
 
 def other_spelling(name: str) -> str | None:
@@ -77,8 +85,8 @@ class Switches:
 
 def read_switches(environment: Mapping[str, str], producer: Producer = LUCEBOX) -> Switches:
     graphs = "GGML_CUDA_DISABLE_GRAPHS" not in environment
-    if not producer.is_fork:
-        return Switches(graphs=graphs, fusion=leading_integer(environment.get("GGML_CUDA_DISABLE_FUSION", "")) == 0)
+    environment = {name: value for name, value in environment.items() if name in producer.variables}
+    unfuse = environment.get("GGML_CUDA_DISABLE_FUSION")
 
     def renamed(name: str) -> str | None:
         return environment.get(producer.variable_prefix + name)
@@ -88,10 +96,10 @@ def read_switches(environment: Mapping[str, str], producer: Producer = LUCEBOX) 
         telemetry=renamed("MMID_TELEMETRY") not in (None, "0"),
         grouped=None if grouped is None else grouped == "1",
         grouped_types=leading_integer(types) if types else None,
-        grouped_device=leading_integer(device) if device and producer.fork_since(5) else -1,
+        grouped_device=leading_integer(device) if device else -1,
         moe_kernel=renamed("CUDA_MMVQ_MOE_KERNEL") != "0",
         tokenwise=renamed("CUDA_MMVQ_MOE_TOKENWISE") == "1",
         stream_k_off_up_to_ne11=leading_integer(environment.get("LUCE_MMQ_DP_MAX_NE1", "")),
         graphs=graphs,
-        fusion="GGML_CUDA_DISABLE_FUSION" not in environment,
+        fusion=unfuse is None or not (producer.backend.any_value_unfuses or leading_integer(unfuse)),
     )

@@ -4,7 +4,7 @@ from moetrace.analyses.cache import early_router, failures, findings, grouped_de
 from moetrace.analyses.cache.across_runs import merged
 from moetrace.analyses.cache.runs import summarise
 from moetrace.analyses.cache.silence import without_a_cache
-from moetrace.analyses.cache.situation import Situation, read_setting
+from moetrace.analyses.cache.situation import Situation, read_situations
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Verdict
 
@@ -14,13 +14,12 @@ __all__ = ["conclusions"]
 def conclusions(frames: Frames) -> Conclusions:
     """Always has the three verdicts. They have no gates when nothing in the capture points to a cache."""
     runs = summarise(frames)
-    setting = read_setting(frames, len(runs))
-    situations = [Situation(run, setting) for run in runs]
+    situations = read_situations(frames, runs)
     numbers = [run.number + 1 for run in runs]
     by_feature = zip(*map(_verdicts, situations), strict=True)
     verdicts = tuple(merged(dict(zip(numbers, by_run, strict=True))) for by_run in by_feature)
     found = list(findings.findings(frames, situations))
-    if setting.traced_uploads or any(situation.slots or situation.has_cache_lines for situation in situations):
+    if any(situation.traced_uploads or situation.slots or situation.has_cache_lines for situation in situations):
         found += overlap.findings(frames)
     return Conclusions(verdicts, warnings=failures.notices(frames, runs), findings=tuple(found))
 

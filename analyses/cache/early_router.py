@@ -46,7 +46,7 @@ def _counted_none(situation: Situation) -> Places:
 
 
 def _engaged(situation: Situation) -> bool:
-    return bool(situation.router_bound and not _counted_none(situation)) or situation.setting.traced_prefetches > 0
+    return bool(situation.router_bound and not _counted_none(situation)) or situation.traced_prefetches > 0
 
 
 def _switched_on(situation: Situation) -> bool:
@@ -54,8 +54,8 @@ def _switched_on(situation: Situation) -> bool:
 
 
 def _off(situation: Situation) -> Iterator[Blocker]:
-    run, setting = situation.run, situation.setting
-    value = setting.values.get(ROUTER_VARIABLE)
+    run, process = situation.run, situation.process
+    value = process.environment.get(ROUTER_VARIABLE)
     detail = "" if value is None else f'{ROUTER_VARIABLE} is "{value[:20]}"'
     if run.said("router_off"):
         yield blocker("router_off", "logged", run.at("router_off"), detail=detail if value != "1" else "")
@@ -63,9 +63,9 @@ def _off(situation: Situation) -> Iterator[Blocker]:
         return
     elif value is not None:
         yield blocker("router_off", "derived", detail=detail)
-    elif setting.complete and ROUTER_VARIABLE not in setting.values:
+    elif process.environment_known and ROUTER_VARIABLE not in process.disputed:
         # A recording without a trace has no arguments, and later builds have a flag for the router.
-        has_arguments = any(name.startswith("--") for name in setting.values)
+        has_arguments = bool(process.flags)
         sure = has_arguments or situation.instrumented or run.generation in ("B", "C")
         detail = f"{ROUTER_VARIABLE} is not set" + ("" if sure else ", and the arguments were not recorded")
         yield blocker("router_off", "derived" if sure else "suspected", detail=detail)
@@ -74,7 +74,7 @@ def _off(situation: Situation) -> Iterator[Blocker]:
 
 
 def _own_gates(situation: Situation, grouped: Verdict) -> Iterator[Blocker]:
-    run, values = situation.run, situation.setting.values
+    run, values = situation.run, situation.process.environment
 
     def variable(suffix: str) -> str:
         return values.get(f"{ROUTER_VARIABLE}_{suffix}") or ""

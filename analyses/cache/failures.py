@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from moetrace.analyses.cache.runs import Message, Run
+from moetrace.analyses.cache.runs import CacheRun, Message
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Evidence, Notice
 
 _SHOWN_LINES = 3
 
 
-def notices(frames: Frames, runs: Sequence[Run]) -> tuple[Notice, ...]:
+def notices(frames: Frames, runs: Sequence[CacheRun]) -> tuple[Notice, ...]:
     """One per code, from the first run that has it."""
     first: dict[str, Notice] = {}
     for run in runs:
@@ -20,7 +20,7 @@ def notices(frames: Frames, runs: Sequence[Run]) -> tuple[Notice, ...]:
     return (*first.values(), *_incomplete_lines(frames))
 
 
-def _crash(run: Run) -> Iterator[Notice]:
+def _crash(run: CacheRun) -> Iterator[Notice]:
     causes = run.said("gpu_error") or run.said("abort")
     if not causes:
         return
@@ -30,7 +30,7 @@ def _crash(run: Run) -> Iterator[Notice]:
     yield Notice("crash", message, cause.at, urgent=True)
 
 
-def _remedy(run: Run, cause: Message, site: str) -> str:
+def _remedy(run: CacheRun, cause: Message, site: str) -> str:
     if "stream is capturing" in (cause.detail or "") and "mul_mat_id_cached" in site:
         return " The legacy cache waits for the GPU, which a graph capture forbids. Set GGML_CUDA_DISABLE_GRAPHS=1."
     if "out of memory" in (cause.detail or "") and run.said("pool", "pool_grown", "first_matmul", "failed_call"):
@@ -38,7 +38,7 @@ def _remedy(run: Run, cause: Message, site: str) -> str:
     return ""
 
 
-def _failed_work(run: Run) -> Iterator[Notice]:
+def _failed_work(run: CacheRun) -> Iterator[Notice]:
     if run.said("load_failed"):
         yield Notice("load_failed", "The model failed to load.", run.at("load_failed"), urgent=True)
     if run.said("draft_failed"):
@@ -52,7 +52,7 @@ def _failed_work(run: Run) -> Iterator[Notice]:
         yield Notice("decode_failed", message, run.at("decode_failed"), urgent=True)
 
 
-def _pageable(run: Run) -> Iterator[Notice]:
+def _pageable(run: CacheRun) -> Iterator[Notice]:
     for failure in run.said("unpinned"):
         if failure.detail:
             message = (

@@ -53,7 +53,7 @@ class PlanSeen:
 
 
 @dataclass
-class Run:
+class CacheRun:
     """One life of a process. `run["calls"]` is a counter, and `run.said("fallback")` its messages of that kind."""
 
     number: int
@@ -121,12 +121,12 @@ _COUNTERS: dict[str, dict[str, pl.Expr]] = {
 }
 
 
-def summarise(frames: Frames) -> list[Run]:
+def summarise(frames: Frames) -> list[CacheRun]:
     """In the order of the log, and at least one."""
-    runs: dict[int, Run] = {}
+    runs: dict[int, CacheRun] = {}
 
-    def run_of(number: int) -> Run:
-        return runs.setdefault(number, Run(number))
+    def run_of(number: int) -> CacheRun:
+        return runs.setdefault(number, CacheRun(number))
 
     for number, name, total, largest, lines, file, line in _totals(frames).rows():
         run_of(number).totals[name] = Total(int(total), int(largest), lines, (Evidence(file, line),))
@@ -137,7 +137,7 @@ def summarise(frames: Frames) -> list[Run]:
     for number, *fields, file, line in _plans(frames.cache_plans).rows():
         run_of(number).plans.append(PlanSeen(*fields, at=(Evidence(file, line),)))  # type: ignore[misc]
     ordered = [runs[number] for number in sorted(runs)]
-    return [run for run in ordered if not run.is_empty] or ordered[-1:] or [Run(0)]
+    return [run for run in ordered if not run.is_empty] or ordered[-1:] or [CacheRun(0)]
 
 
 def _totals(frames: Frames) -> pl.DataFrame:

@@ -1,20 +1,22 @@
 """Verdicts for a run without any line of the cache, and what keeps the counters out of a log."""
 
-from moetrace.analyses.cache.causes import RECORD, blocker
+from moetrace.analyses.cache.causes import blocker
 from moetrace.analyses.cache.situation import Situation
 from moetrace.analyses.verdicts import Blocker, State, Verdict
+from moetrace.rules.producers import UNKNOWN
 
 FEATURES = ("expert_cache", "grouped_decode", "early_router")
+_MAPPED_OVERRIDES = ("no_mmap_advice", "load_mode_advice")  # a cache holds its experts in a buffer of its own
 
 
 def without_a_cache(situation: Situation) -> tuple[Verdict, ...] | None:
     """The three verdicts when nothing shows that a cache was there or asked for; else None."""
-    run, setting = situation.run, situation.setting
-    if situation.has_cache_lines or situation.slots or setting.traced_uploads:
+    run, process = situation.run, situation.process
+    if situation.has_cache_lines or situation.slots or situation.traced_uploads:
         return None
     if run.number_in("n_expert") == 0:
         return _alike("not_applicable", "The model has no experts.")
-    if setting.foreign_trace:
+    if process.foreign_trace:
         return _alike("not_applicable", "The trace has no kernels of ggml.")
     if run.said("foreign_cache"):
         return _alike("unknown", "These moe-cache lines come from another fork's cache, which moetrace does not know.")
@@ -23,15 +25,17 @@ def without_a_cache(situation: Situation) -> tuple[Verdict, ...] | None:
             off = blocker("cache_off", "derived", run.at("slots_flag"))
             return tuple(Verdict(feature, "dormant", "The cache has no slots.", (off,)) for feature in FEATURES)
         return _alike("not_applicable", "No expert cache was asked for.")
-    if setting.other_fork:
-        return _alike("not_applicable", "This fork has no expert cache.")
-    if run.said("buffer") and not situation.router_asked_for:
-        return _alike("unknown", "No cache buffer among the load lines: the cache is off, or not in this build.")
-    if setting.complete and not situation.router_asked_for:
-        return _alike("unknown", "The recorded settings ask for no expert cache, though a launched process may differ.")
-    if run["requests"] or situation.router_asked_for:
+    if process.has("expert_cache") is False:
+        name = "This build" if process.producer == UNKNOWN else process.producer.name
+        return _alike("not_applicable", f"{name} has no expert cache of this kind.")
+    if situation.router_asked_for or (process.has("expert_cache") and run["requests"]):
         return None
-    return _alike("unknown", f"No expert cache line. {RECORD}")
+    # The forks that have one print llama.cpp's lines, and name the cache only among the load lines.
+    if run.said("buffer") or process.facts.signs.keys() & _MAPPED_OVERRIDES:
+        return _alike("not_applicable", "No expert cache was loaded.")
+    if process.environment_known:
+        return _alike("unknown", "The recorded settings ask for no expert cache, though a launched process may differ.")
+    return _alike("unknown", "The input has no load lines, which would name an expert cache.")
 
 
 def _alike(state: State, summary: str) -> tuple[Verdict, ...]:

@@ -1,12 +1,14 @@
 """A run together with the settings, and what follows from the two that more than one verdict needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
-from moetrace.analyses.cache.runs import Places, Run
+from moetrace.analyses.cache.runs import CacheRun, Places
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run, read_run
 from moetrace.rules.environment import leading_integer
 from moetrace.rules.expert_cache import ROUTER_VARIABLE, SLOTS_VARIABLE, outcome_name
 
@@ -27,40 +29,14 @@ _STRAY_DECODE_OPS = 15
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What the whole capture says, beside the cache's own lines."""
+class Situation:
+    """`run` is one stretch of the cache's lines, and `process` what the whole capture says beside them."""
 
-    values: dict[str, str | None]  # None where the runs of a capture disagree
-    complete: bool  # whether a name that `values` lacks was not set
-    top_k: int | None
-    other_fork: bool
-    foreign_trace: bool
+    run: CacheRun
+    process: Run
+    traced_top_k: int | None
     traced_uploads: int
     traced_prefetches: int
-
-
-def read_setting(frames: Frames, runs: int) -> Setting:
-    given = pl.col("source") == "option"
-    settings = frames.settings.filter(given | ~given.any().over("name"))
-    values = settings.group_by("name").agg(pl.when(pl.col("value").n_unique() == 1).then(pl.first("value")))
-    widths = frames.decisions["top_k"].drop_nulls().unique()
-    kernels = frames.kernels["short_name"] if runs == 1 else pl.Series(dtype=pl.String)
-    foreign_trace = not frames.kernels.is_empty() and "ggml_kernels" not in frames.facts["name"]
-    return Setting(
-        values=dict(values.rows()),
-        complete="environment_known" in frames.facts["name"],
-        top_k=widths[0] if len(widths) == 1 else None,
-        other_fork=frames.decisions["source"].is_in(["log", "both"]).any(),
-        foreign_trace=foreign_trace and frames.decisions.is_empty(),
-        traced_uploads=int((kernels == UPLOAD_KERNEL).sum()),
-        traced_prefetches=int((kernels == PREFETCH_KERNEL).sum()),
-    )
-
-
-@dataclass(frozen=True)
-class Situation:
-    run: Run
-    setting: Setting
 
     @property
     def instrumented(self) -> bool:
@@ -69,13 +45,13 @@ class Situation:
 
     @cached_property
     def slots(self) -> int | None:
-        given = (self.setting.values.get(name) for name in ("--moe-expert-cache-size", SLOTS_VARIABLE))
+        given = (self.process.flags.get("--moe-expert-cache-size"), self.process.environment.get(SLOTS_VARIABLE))
         logged = self.run.number_in("pool", "slots_flag")
         return logged if logged is not None else next((leading_integer(text) for text in given if text), None)
 
     @property
     def top_k(self) -> int | None:
-        return self.run.number_in("top_k") or self.setting.top_k
+        return self.run.number_in("top_k") or self.traced_top_k
 
     @property
     def below_top_k(self) -> bool:
@@ -98,10 +74,8 @@ class Situation:
 
     @property
     def router_asked_for(self) -> bool:
-        values = self.setting.values
-        return (
-            bool(self.run.said("router_flag")) or values.get(ROUTER_VARIABLE) == "1" or "--moe-early-router" in values
-        )
+        given = self.process.environment.get(ROUTER_VARIABLE) == "1" or "--moe-early-router" in self.process.flags
+        return given or bool(self.run.said("router_flag"))
 
     @property
     def legacy_decode_ops(self) -> int:
@@ -138,7 +112,7 @@ class Situation:
 
     @property
     def grouped_ran(self) -> bool:
-        return bool(self.grouped_calls or self.router_bound or self.setting.traced_uploads)
+        return bool(self.grouped_calls or self.router_bound or self.traced_uploads)
 
     @property
     def decode_overflow(self) -> Places:
@@ -148,3 +122,12 @@ class Situation:
         """The once-only message of a dormant router, which numbers outcomes as generation C does."""
         seen = (message for message in self.run.said("router_outcome") if message.count is not None)
         return next((message.at for message in seen if outcome_name(message.count or 0, "C") == outcome), ())
+
+
+def read_situations(frames: Frames, runs: Sequence[CacheRun]) -> list[Situation]:
+    top_k = frames.decisions["top_k"].drop_nulls().unique()
+    kernels = frames.kernels["short_name"] if len(runs) == 1 else pl.Series(dtype=pl.String)
+    uploads, prefetches = (int((kernels == name).sum()) for name in (UPLOAD_KERNEL, PREFETCH_KERNEL))
+    return [
+        Situation(run, read_run(frames), top_k[0] if len(top_k) == 1 else None, uploads, prefetches) for run in runs
+    ]

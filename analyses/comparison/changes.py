@@ -8,15 +8,16 @@ import polars as pl
 from moetrace.analyses.comparison.arms import Arm, Timing, setup_of
 from moetrace.analyses.costs.stream_k import stream_k
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import read_run
+from moetrace.analyses.run.facts import MODEL_SIZES
 from moetrace.analyses.wording import listed
 
 SCHEMA = pl.Schema(dict.fromkeys(("arm", "kind", "name", "base", "new"), pl.String))
 SETTING, DECISION = "setting", "decision"
 
-_MODEL_FACTS = ("n_layer", "n_expert", "n_expert_used", "n_embd", "n_ff_exp")
 # One choice shows in a capture under several names: its argument, llama-bench's field, and what the log says of it.
 _SAME_CHOICE = {
-    **dict.fromkeys(("model_filename", "expert types", *_MODEL_FACTS), "model"),
+    **dict.fromkeys(("model_filename", "expert types", *MODEL_SIZES), "model"),
     **dict.fromkeys(("--n-gpu-layers", "offloaded_layers"), "n_gpu_layers"),
     **dict.fromkeys(("--moe-expert-cache-size", "LLAMA_ARG_MOE_EXPERT_CACHE_SIZE"), "cache slots"),
     "--n-cpu-moe": "n_cpu_moe",
@@ -53,7 +54,7 @@ def choices_made(changed: pl.DataFrame) -> list[str]:
 
 
 def knows_environment(frames: Frames) -> bool:
-    return not frames.facts.filter(pl.col("name") == "environment_known").is_empty()
+    return read_run(frames).environment_known
 
 
 def _differences(base: Mapping[str, str], new: Mapping[str, str], names: set[str]) -> Iterator[Change]:
@@ -92,9 +93,10 @@ def _circumstances(base: Frames, new: Frames) -> Iterator[Change]:
 
 
 def _recorded(frames: Frames) -> dict[str, str]:
-    facts = frames.facts.filter(pl.col("name").is_in([*_MODEL_FACTS, "offloaded_layers", "build", "producer"]))
-    facts = facts.select("name", pl.coalesce("text", pl.col("value").cast(pl.String))).drop_nulls()
-    values = {name: set(found) for name, found in facts.group_by("name").agg(pl.all()).rows()}
+    facts = read_run(frames).facts
+    stated = {**facts.sizes, "offloaded_layers": facts.offloaded_layers, "build": facts.commits}
+    values = {name: set(map(str, found)) for name, found in stated.items()}
+    values["producer"] = {name for name, _ in facts.producers}
     values["gpu"] = set(frames.devices["name"].drop_nulls())
     values["cache slots"] = set(frames.cache_messages.filter(kind="pool")["count"].drop_nulls().cast(pl.String))
     values["expert types"] = set(frames.decisions["type"].drop_nulls())

@@ -9,7 +9,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.verdicts import Conclusions, Evidence, Finding
 from moetrace.analyses.wording import counted, duration, percent
-from moetrace.rules import occupancy as rules
+from moetrace.rules.cuda import occupancy as rules
 
 NOTABLE_HELPER_SHARE = 0.01
 COMPILED_TOP_K = (2, 4, 6, 8, 16, 32)

@@ -8,8 +8,8 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.verdicts import Basis, Conclusions, Finding
 from moetrace.analyses.wording import counted, duration, percent
+from moetrace.rules.cuda.stream_k import least_empty_shard_share, least_empty_tile_share, tile_width
 from moetrace.rules.environment import read_switches
-from moetrace.rules.stream_k import least_empty_shard_share, least_empty_tile_share, tile_width
 
 NOTABLE_FIXUP_SHARE = 0.05  # of all kernel time
 

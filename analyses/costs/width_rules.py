@@ -6,14 +6,15 @@ from typing import Any
 import polars as pl
 
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import read_run
 from moetrace.analyses.verdicts import Basis
 from moetrace.rules import models
-from moetrace.rules.ceilings import BASE_CEILING, FORK_CEILING, mmvq_ceiling
+from moetrace.rules.cuda.ceilings import BASE_CEILING, FORK_CEILING, mmvq_ceiling
+from moetrace.rules.cuda.node import Setup
+from moetrace.rules.cuda.tensor_cores import mmf_width_limit
 from moetrace.rules.devices import Device
 from moetrace.rules.ggml_types import TYPES, is_quantized
-from moetrace.rules.node import Setup
 from moetrace.rules.producers import LUCEBOX, UPSTREAM
-from moetrace.rules.tensor_cores import mmf_width_limit
 
 Point = Mapping[str, Any]
 Rule = tuple[str, Basis]
@@ -28,7 +29,9 @@ def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
         return (f"{before} gives way to {after}", "logged") if before != after else None
     if narrow["whole_model"] and {narrow["width"], wide["width"]} <= set(frames.decisions["width"]):
         return _recorded_rule(narrow["width"], wide["width"], frames)
-    has_experts = narrow["op"] == "MUL_MAT_ID" or models.names_moe_model(narrow["model"]) or _logs_experts(frames)
+    has_experts = (
+        narrow["op"] == "MUL_MAT_ID" or models.names_moe_model(narrow["model"]) or read_run(frames).model.has_experts
+    )
     cuda = models.runs_cuda_code(narrow["backend"])
     if not has_experts or cuda is False or (cuda is None and frames.devices.is_empty()):
         return None
@@ -39,10 +42,6 @@ def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
     limits = _limits(narrow["type"] or models.main_weight_type(narrow["model"]), narrow["rows"], _device(frames))
     crossed = [text for limit, text in limits if narrow["width"] <= limit < wide["width"]]
     return ("; ".join(crossed), "suspected") if crossed else None
-
-
-def _logs_experts(frames: Frames) -> bool:
-    return not frames.facts.filter(pl.col("name") == "n_expert", pl.col("value") > 0).is_empty()
 
 
 def _recorded_rule(narrow: int, wide: int, frames: Frames) -> Rule | None:

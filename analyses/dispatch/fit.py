@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.run import Run
+from moetrace.rules.cuda.ladder import VARIANTS, decide
+from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.devices import Device
-from moetrace.rules.environment import PREFIXES, other_spelling, read_switches
-from moetrace.rules.ladder import VARIANTS, decide
-from moetrace.rules.node import Node, Setup
+from moetrace.rules.environment import other_spelling, read_switches
 from moetrace.rules.producers import Producer
 
 NODE_COLUMNS = ("type", "width", "top_k", "n_experts", "ne11", "rows", "k", "fused")
@@ -46,37 +46,33 @@ def node_of(row: Mapping[str, Any]) -> Node:
 
 def respelled(name: str, producer: Producer) -> str:
     other = other_spelling(name)
-    return other if other and other.startswith(producer.variable_prefix) else name
+    return other if other and producer.variable_prefix and other.startswith(producer.variable_prefix) else name
 
 
-def fit(decisions: pl.DataFrame, context: Context) -> Fit | None:
+def fit(decisions: pl.DataFrame, run: Run) -> Fit | None:
     """The fit that assumes least; None if no single setup gives all decisions."""
     told = decisions.filter(~pl.col("forced").fill_null(False)).drop_nulls(["type", "width", "path"])
     cases = told.select(*NODE_COLUMNS, *_OBSERVED).unique().sort("width").rows(named=True)
     observations = [(node_of(case), case) for case in cases]
-    for candidate in _candidates(context):
+    for candidate in _candidates(run):
         setup = candidate.setup(candidate.environment)
         if all(_agrees(node, case, setup) for node, case in observations):
             return candidate
     return None
 
 
-def _candidates(context: Context) -> Iterator[Fit]:
-    producers = [context.producer]
-    if context.producer.is_fork and context.prefix != PREFIXES[1]:
-        later = range(context.producer.version + 1, 6 if context.prefix else 7)
-        producers += [Producer("lucebox", version) for version in later]
+def _candidates(run: Run) -> Iterator[Fit]:
     choices = sorted(product(*((None, *values) for values in _UNRECORDED.values())), key=lambda c: -c.count(None))
     # HIP explains a grouped path that is off without any variable, so it must not be tried before NVIDIA.
-    for devices, choice in product([[context.device]] if context.device else (_NVIDIA, _AMD), choices):
-        for producer, device in product(producers, devices):
+    for devices, choice in product([[run.device]] if run.device else (_NVIDIA, _AMD), choices):
+        for producer, device in product(run.candidates, devices):
             recorded = {
-                name if context.prefix else respelled(name, producer): value
-                for name, value in context.environment.items()
+                name if run.prefix else respelled(name, producer): value for name, value in run.environment.items()
             }
             named = zip(_UNRECORDED, choice, strict=True)
             inferred = {producer.variable_prefix + name: value for name, value in named if value is not None}
-            yield Fit(device, producer, recorded | inferred, inferred)
+            if inferred.keys() <= producer.variables:
+                yield Fit(device, producer, recorded | inferred, inferred)
 
 
 def _agrees(node: Node, case: Mapping[str, Any], setup: Setup) -> bool:

@@ -2,12 +2,11 @@
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis
+from moetrace.rules.cuda.graphs import path_is_eligible
 from moetrace.rules.ggml_types import is_quantized
-from moetrace.rules.graphs import minimum_cc, path_is_eligible
-from moetrace.rules.producers import LUCEBOX, UPSTREAM, UPSTREAM_OLD_VETO, Producer
 
 NEVER_STABLE = (
     "A graph is captured only when a step repeats unchanged. Keep the batch width fixed, such as by a fixed draft "
@@ -24,37 +23,37 @@ _VARIABLE = "GGML_CUDA_DISABLE_GRAPHS"
 ProcessGate = tuple[str, Basis, tuple[str, str]]
 
 
-def process_gates(frames: Frames, context: Context, decisions: pl.DataFrame) -> list[ProcessGate]:
+def process_gates(frames: Frames, run: Run, decisions: pl.DataFrame) -> list[ProcessGate]:
     """For runs that show no graph and no graph line."""
     gates: list[ProcessGate] = []
-    if _VARIABLE in context.environment:
-        advice = f'{_VARIABLE} is "{context.environment[_VARIABLE]}", and any value disables graphs. Unset it.'
+    if _VARIABLE in run.environment:
+        advice = f'{_VARIABLE} is "{run.environment[_VARIABLE]}", and any value disables graphs. Unset it.'
         gates.append(("disabled_by_env", "derived", (DISABLED, advice)))
-    device = context.device
+    device = run.device
     if frames.graph_messages.filter(kind="disabled")["detail"].str.contains("architecture").any():
         gates.append(("architecture", "logged", ARCHITECTURE))
     elif device and not device.is_amd:
-        too_old = [device.cc < minimum_cc(producer) for producer in _possible_producers(context)]
+        too_old = [device.cc < producer.backend.graph_cc for producer in run.candidates]
         if any(too_old):
             gates.append(("architecture", "derived" if all(too_old) else "suspected", ARCHITECTURE))
     if gates:
         return gates
     advice = f"Unset {_VARIABLE}: any value disables graphs, also 0. Otherwise the build lacks GGML_CUDA_GRAPHS."
-    if context.environment_known:
+    if run.environment_known:
         advice = f"The recorded environment has no {_VARIABLE}: a wrapper sets it, or the build lacks GGML_CUDA_GRAPHS."
     if decisions["line"].count():
         return [("disabled_by_env", "suspected", ("The log has no graph lines", advice))]
     one_process = frames.steps["pid"].drop_nulls().n_unique() <= 1  # a report holds the launcher's environment only
     return (
         []
-        if context.environment_known and one_process
+        if run.environment_known and one_process
         else [("disabled_by_env", "suspected", ("No graph was launched", advice))]
     )
 
 
-def with_eligibility(decisions: pl.DataFrame, context: Context) -> pl.DataFrame:
+def with_eligibility(decisions: pl.DataFrame, run: Run) -> pl.DataFrame:
     """Fills `eligible` by the rules where no graph line gives it, and adds its `eligibility_basis`."""
-    producers, key = _possible_producers(context), ("type", "path")
+    producers, key = run.candidates, ("type", "path")
     rows = []
     for type_name, path in decisions.select(key).unique().iter_rows():
         quantized = type_name is None or is_quantized(type_name)
@@ -79,10 +78,3 @@ def with_repeats(steps: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
     graph = ("run", "device", "split")
     rows = rows.with_columns(stretch=pl.col("shape").rle_id().over(graph))
     return rows.with_columns(repeat=pl.int_range(pl.len()).over(*graph, "stretch")).drop("split", "stretch")
-
-
-def _possible_producers(context: Context) -> tuple[Producer, ...]:
-    """No kernel name proves which side of upstream's change of the veto a build is on, unless it is a late one."""
-    if context.producer_name == "lucebox" or context.version == UPSTREAM.version:
-        return (context.producer,)
-    return (UPSTREAM_OLD_VETO, UPSTREAM) if context.producer_name else (LUCEBOX, UPSTREAM_OLD_VETO, UPSTREAM)

@@ -3,10 +3,10 @@
 import polars as pl
 
 from moetrace.analyses.dispatch import graph_gates
-from moetrace.analyses.dispatch.context import Context
-from moetrace.analyses.dispatch.tallies import HOW_TO_RECORD
+from moetrace.analyses.dispatch.tallies import how_to_record
 from moetrace.analyses.executions.totals import STEADY_STEPS
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis, Blocker, Evidence, Verdict
 
 # By the words after "due to": code, title, advice, and whether it holds for the whole run.
@@ -30,19 +30,19 @@ _CAUSES = {
 }
 
 
-def verdict(frames: Frames, context: Context, why_unknown: str = HOW_TO_RECORD) -> Verdict:
+def verdict(frames: Frames, run: Run, why_unknown: str) -> Verdict:
     messages = frames.graph_messages
     captures = messages.filter(kind="warmup_complete")
     blockers, lasting = _disabled(messages.filter(kind="disabled"))
-    if found := _from_stats(messages.filter(kind="stats"), blockers):
+    if found := _from_stats(messages.filter(kind="stats"), blockers, run):
         return found
     if found := _recaptured(captures, frames.timings):
         return found
     if captures.is_empty() and "reused" not in messages["kind"]:
         if lasting:
             return Verdict("cuda_graph", "dormant", "ggml says that it disabled graphs.", blockers)
-        if "GGML_CUDA_DISABLE_GRAPHS" in context.environment:
-            code, basis, text = graph_gates.process_gates(frames, context, frames.decisions)[0]
+        if "GGML_CUDA_DISABLE_GRAPHS" in run.environment:
+            code, basis, text = graph_gates.process_gates(frames, run, frames.decisions)[0]
             return Verdict("cuda_graph", "dormant", "Graphs were disabled.", (Blocker(code, basis, *text), *blockers))
     if (vetoes := frames.decisions.filter(~pl.col("eligible"))).height:
         where = (Evidence(vetoes["file"][0], vetoes["graph_line"][0]),)
@@ -66,7 +66,7 @@ def _disabled(messages: pl.DataFrame) -> tuple[tuple[Blocker, ...], bool]:
     return tuple(blockers), lasting
 
 
-def _from_stats(stats: pl.DataFrame, blockers: tuple[Blocker, ...]) -> Verdict | None:
+def _from_stats(stats: pl.DataFrame, blockers: tuple[Blocker, ...], run: Run) -> Verdict | None:
     """The counts are cumulative, so the last line of each graph holds them."""
     last = stats.unique(["file", "key"], keep="last", maintain_order=True).filter(pl.col("total") >= STEADY_STEPS)
     if last.is_empty():
@@ -81,7 +81,7 @@ def _from_stats(stats: pl.DataFrame, blockers: tuple[Blocker, ...]) -> Verdict |
     if not blockers:
         advice = "Unset GGML_CUDA_DISABLE_GRAPHS. Otherwise the GPU is below compute capability 8.0."
         blockers += blocker("disabled_by_env", "suspected", graph_gates.DISABLED, advice, off)
-        blockers += blocker("ineligible_node", "suspected", "A node may veto graphs", HOW_TO_RECORD, on)
+        blockers += blocker("ineligible_node", "suspected", "A node may veto graphs", how_to_record(run), on)
         blockers += blocker("never_stable", "suspected", "The graph may keep changing", graph_gates.NEVER_STABLE, on)
     recaptured = captures * 4 > total
     title = f"Captured anew in {captures:,} of {total:,} steps"

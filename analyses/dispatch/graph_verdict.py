@@ -6,7 +6,6 @@ from dataclasses import replace
 import polars as pl
 
 from moetrace.analyses.dispatch import tallies
-from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.dispatch.graph_gates import (
     NEVER_STABLE,
     RECAPTURED,
@@ -15,17 +14,18 @@ from moetrace.analyses.dispatch.graph_gates import (
     with_repeats,
 )
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis, Blocker, State, Verdict
 from moetrace.analyses.wording import listed
+from moetrace.rules.cuda.grouped import MAX_WIDTH
 from moetrace.rules.ggml_types import FLOAT_TYPES
-from moetrace.rules.grouped import MAX_WIDTH
 
 _SHAPE = ("run", "shape")
 _MODE = pl.col("mode")
 _MOST_CAPTURES = 0.25
 
 
-def verdict(frames: Frames, context: Context) -> Verdict:
+def verdict(frames: Frames, run: Run) -> Verdict:
     steps = frames.steps
     shapes = (
         with_repeats(steps, frames.decisions)
@@ -46,15 +46,15 @@ def verdict(frames: Frames, context: Context) -> Verdict:
     state: State = "dormant"
     if steady["in_graph"].any():
         state = "engaged" if steady["in_graph"].all() and not recaptured else "partial"
-    blockers = list(_of_eager_steps(frames, context, shapes))
+    blockers = list(_of_eager_steps(frames, run, shapes))
     if recaptured:
         rows = frames.decisions.filter("steady", mode="capture")
         text = (f"Captured anew in {captures:,} of {int(steady['steps'].sum()):,} steady steps", RECAPTURED)
-        blockers.append(tallies.blocker("recaptured", "derived", text, rows, context, expected=False, line="line"))
+        blockers.append(tallies.blocker("recaptured", "derived", text, rows, run, expected=False, line="line"))
     if state == "dormant" and _may_hide_captures(frames, steady, blockers):
         text = ("Each shape comes twice, and the second step may be a capture", RECAPTURED)
         rows = frames.decisions.filter("steady")
-        blockers.append(tallies.blocker("recaptured", "suspected", text, rows, context, expected=False, line="line"))
+        blockers.append(tallies.blocker("recaptured", "suspected", text, rows, run, expected=False, line="line"))
         summary = "No step was replayed, and this log cannot show a capture that is never replayed. Add a trace."
         return Verdict("cuda_graph", "unknown", summary, tuple(sorted(blockers, key=lambda blocker: blocker.expected)))
     summary = f"{modes.get('replay', 0):,} of {steps.height:,} steps replayed"
@@ -71,25 +71,25 @@ def _may_hide_captures(frames: Frames, steady: pl.DataFrame, blockers: list[Bloc
     return untold and in_pairs.height > 0 and {blocker.code for blocker in blockers} - {"warmup"} == {"never_stable"}
 
 
-def _of_eager_steps(frames: Frames, context: Context, shapes: pl.DataFrame) -> Iterator[Blocker]:
-    decisions = with_eligibility(frames.decisions, context)
+def _of_eager_steps(frames: Frames, run: Run, shapes: pl.DataFrame) -> Iterator[Blocker]:
+    decisions = with_eligibility(frames.decisions, run)
     eager = decisions.filter(mode="eager").join(shapes.drop("steady"), on=_SHAPE, maintain_order="left")
     eager = eager.with_columns(vetoed=(~pl.col("eligible")).any().over(_SHAPE) & ~pl.col("in_graph"))
     failing = pl.col("steady") & ~pl.col("in_graph")
 
     def blocker(code: str, basis: Basis, text: tuple[str, str], rows: pl.DataFrame) -> Blocker:
         expected = code == "warmup" or rows.filter(failing).is_empty()
-        return tallies.blocker(code, basis, text, rows, context, expected=expected, line="graph_line")
+        return tallies.blocker(code, basis, text, rows, run, expected=expected, line="graph_line")
 
     # A run with any graph, or with graph lines, has passed the gates of the whole process.
     scanned = decisions.filter((_MODE != "eager") | pl.col("graph_line").is_not_null())["run"].unique()
     unscanned = eager.filter(~pl.col("run").is_in(scanned.implode()))
-    gates = process_gates(frames, context, unscanned) if unscanned.height else []
+    gates = process_gates(frames, run, unscanned) if unscanned.height else []
     yield from (blocker(*gate, unscanned) for gate in gates)
     if (vetoed := eager.filter("vetoed")).height:
-        yield _ineligible(blocker("ineligible_node", "derived", ("", ""), vetoed), vetoed, context)
+        yield _ineligible(blocker("ineligible_node", "derived", ("", ""), vetoed), vetoed, run)
     rest = eager.filter(~pl.col("vetoed"))
-    if any(basis != "suspected" for _, basis, _ in gates) or (gates and context.events):
+    if any(basis != "suspected" for _, basis, _ in gates) or (gates and run.facts.telemetry):
         rest = rest.filter(pl.col("run").is_in(scanned.implode()))
     unstable = failing & (pl.col("steps") > 2)
     if (rows := rest.filter(unstable)).height:
@@ -119,7 +119,7 @@ def _never_stable(rows: pl.DataFrame, may_be_off: bool) -> tuple[Basis, tuple[st
     return "suspected", (f"The same shape repeats and stays eager: {widths}", advice)
 
 
-def _ineligible(counted: Blocker, vetoed: pl.DataFrame, context: Context) -> Blocker:
+def _ineligible(counted: Blocker, vetoed: pl.DataFrame, run: Run) -> Blocker:
     """`counted` has the executions of the steps that were vetoed; the text is of the nodes that did it."""
     nodes = vetoed.filter(~pl.col("eligible"))
     nodes = nodes.filter("steady") if nodes["steady"].any() else nodes
@@ -154,5 +154,5 @@ def _ineligible(counted: Blocker, vetoed: pl.DataFrame, context: Context) -> Blo
         basis=next(basis for basis in ("logged", "derived", "suspected") if basis in nodes["eligibility_basis"]),
         title=f"Vetoed by {listed(titles)}",
         advice=" ".join(("One such node keeps its whole step eager.", *(advice for _, _, advice in found))),
-        evidence=context.evidence(cited["file"][0], cited["graph_line"][0]) if cited.height else counted.evidence,
+        evidence=run.evidence(cited["file"][0], cited["graph_line"][0]) if cited.height else counted.evidence,
     )

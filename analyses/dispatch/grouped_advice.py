@@ -4,36 +4,36 @@ from collections.abc import Callable
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.dispatch.tallies import in_layers, values
+from moetrace.analyses.run import Run
 from moetrace.analyses.wording import listed
-from moetrace.rules import grouped
+from moetrace.rules.cuda import grouped
 
 Text = tuple[str, str]
 
 
-def text(code: str, rows: pl.DataFrame, context: Context) -> Text:
+def text(code: str, rows: pl.DataFrame, run: Run) -> Text:
     if code in _WRITERS:
-        return _WRITERS[code](rows, context)
+        return _WRITERS[code](rows, run)
     return _FIXED.get(
         code, (f"The producer gave the reason {code}", "moetrace does not know it: see the fork's source.")
     )
 
 
-def _flag_off(_: pl.DataFrame, context: Context) -> Text:
-    turn_on = context.spelled("MMID_GROUPED", "1")
-    setting = context.setting("MMID_GROUPED")
+def _flag_off(_: pl.DataFrame, run: Run) -> Text:
+    turn_on = run.spelled("MMID_GROUPED", "1")
+    setting = run.setting("MMID_GROUPED")
     if setting and setting[1] != "1":
         cause = f'{setting[0]} is "{setting[1]}", and only "1" turns it on. Set it to 1'
-    elif context.device and context.device.is_amd:
+    elif run.device and run.device.is_amd:
         cause = f"On HIP it is off by default. Set {turn_on}"
     else:
         cause = f'Any value but "1" turns it off, also "true", and on HIP so does none. Set {turn_on}'
     return "Switched off", f"{cause}, restart, and measure: grouped is not always faster."
 
 
-def _unsupported_type(rows: pl.DataFrame, context: Context) -> Text:
-    supported = list(grouped.type_bits(context.producer))
+def _unsupported_type(rows: pl.DataFrame, run: Run) -> Text:
+    supported = list(run.producer.backend.grouped_types)
     masked, lacking = rows.filter(pl.col("type").is_in(supported)), rows.filter(~pl.col("type").is_in(supported))
     titles, advice = [], []
     if lacking.height:
@@ -41,32 +41,32 @@ def _unsupported_type(rows: pl.DataFrame, context: Context) -> Text:
         titles.append(f"{values(lacking, 'type')} {verb} no grouped kernel{in_layers(lacking)}")
         advice.append(f"Requantize those experts to {', '.join(supported[:4])} or {supported[4]}.")
     if masked.height:
-        bits = grouped.type_bits(context.producer)
-        mask = grouped.default_type_mask(context.producer)
+        bits = run.producer.backend.grouped_types
+        mask = run.producer.backend.grouped_mask
         for type_name in masked["type"].unique():
             mask |= bits[type_name]
         titles.append(f"the type mask leaves out {values(masked, 'type')}")
-        advice.append(f"Set {context.spelled('MMID_GROUPED_TYPES', str(mask))}; it is read as a decimal number.")
+        advice.append(f"Set {run.spelled('MMID_GROUPED_TYPES', str(mask))}; it is read as a decimal number.")
     return listed(titles).replace("the type", "The type", not lacking.height), " ".join(advice)
 
 
-def _above_ceiling(rows: pl.DataFrame, context: Context) -> Text:
+def _above_ceiling(rows: pl.DataFrame, run: Run) -> Text:
     ceiling = f" of {found}" if (found := values(rows, "mmvq_max")) else ""
     title = f"Above the MMVQ ceiling{ceiling}: {values(rows, 'type')} at {values(rows, 'width', 'width')}"
     advice = "With grouped on, the ceiling of its types is 16 on Turing and later; other types need narrower batches."
-    if not context.switches.moe_kernel and (setting := context.setting("CUDA_MMVQ_MOE_KERNEL")):
+    if not run.switches.moe_kernel and (setting := run.setting("CUDA_MMVQ_MOE_KERNEL")):
         advice += f" {setting[0]}=0 holds it at 8: unset it."
-    elif 8 in rows["mmvq_max"] and context.device and context.device.cc >= 750:
-        advice += f" On this GPU only {context.spelled('CUDA_MMVQ_MOE_KERNEL', '0')} gives a ceiling of 8: unset it."
+    elif 8 in rows["mmvq_max"] and run.device and run.device.cc >= 750:
+        advice += f" On this GPU only {run.spelled('CUDA_MMVQ_MOE_KERNEL', '0')} gives a ceiling of 8: unset it."
     return title, advice
 
 
-def _too_many_pairs(rows: pl.DataFrame, _: Context) -> Text:
+def _too_many_pairs(rows: pl.DataFrame, _: Run) -> Text:
     widest = grouped.MAX_PAIRS // max([1, *rows["top_k"].drop_nulls()])
     return f"More than {grouped.MAX_PAIRS} token-expert pairs", f"Batch at most {widest} tokens at this top_k."
 
 
-_WRITERS: dict[str, Callable[[pl.DataFrame, Context], Text]] = {
+_WRITERS: dict[str, Callable[[pl.DataFrame, Run], Text]] = {
     "flag_off": _flag_off,
     "unsupported_type": _unsupported_type,
     "above_mmvq_ceiling": _above_ceiling,
@@ -79,9 +79,9 @@ _WRITERS: dict[str, Callable[[pl.DataFrame, Context], Text]] = {
         f"Wider than {grouped.MAX_WIDTH} tokens: {values(rows, 'width', 'width')}",
         "Normal for prompts. For drafts and parallel sequences, keep a batch to 16 tokens.",
     ),
-    "device_filtered": lambda _, context: (
+    "device_filtered": lambda _, run: (
         "Limited to another device",
-        f"Unset {context.spelled('MMID_GROUPED_DEVICE')}, or name this device in it.",
+        f"Unset {run.spelled('MMID_GROUPED_DEVICE')}, or name this device in it.",
     ),
 }
 _FIXED = {

@@ -5,13 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis
-from moetrace.rules import grouped
+from moetrace.rules.cuda import grouped
+from moetrace.rules.cuda.ladder import PATHS
+from moetrace.rules.cuda.node import Setup
 from moetrace.rules.devices import Device
 from moetrace.rules.ggml_types import is_quantized
-from moetrace.rules.ladder import PATHS
-from moetrace.rules.node import Setup
 from moetrace.rules.producers import LUCEBOX_RENAMED
 
 _CASE = ("run", "device", "type", "width", "top_k", "path", "variant", "reason", "failed", "forced", "mmvq_max")
@@ -23,7 +23,7 @@ Gates = dict[str, Basis]
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Proven:
     """What a run's decisions prove of its switches."""
 
     flag: bool | None
@@ -31,30 +31,30 @@ class _Run:
     masked_types: frozenset[str]
 
 
-def failed_gates(decisions: pl.DataFrame, context: Context) -> pl.DataFrame:
+def failed_gates(decisions: pl.DataFrame, run: Run) -> pl.DataFrame:
     """The rows of `decisions`, numbered in `decision`, once for each gate they fail, with its `code` and `basis`."""
     rows = decisions.with_row_index("decision")
     cases = rows.select(_CASE).unique(maintain_order=True)
-    runs = {run: _proven(of_run) for (run,), of_run in cases.partition_by("run", as_dict=True).items()}
+    runs = {number: _proven(of_run) for (number,), of_run in cases.partition_by("run", as_dict=True).items()}
     found = [
         (number, code, basis)
         for number, case in enumerate(cases.iter_rows(named=True))
-        for code, basis in _gates(case, runs[case["run"]], context).items()
+        for code, basis in _gates(case, runs[case["run"]], run).items()
     ]
     gates = pl.DataFrame(found, {"case": pl.UInt32, "code": pl.String, "basis": pl.String}, orient="row")
     numbered = rows.join(cases.with_row_index("case"), on=_CASE, nulls_equal=True, maintain_order="left")
     return numbered.join(gates, on="case", maintain_order="left_right").drop("case")
 
 
-def _proven(cases: pl.DataFrame) -> _Run:
+def _proven(cases: pl.DataFrame) -> _Proven:
     seen = set(cases.select("type", "variant", "reason").iter_rows())
     enabled = {kind for kind, variant, reason in seen if variant == "grouped" or reason in _AFTER_TYPE}
     masked = {kind for kind, _, reason in seen if reason == "unsupported_type"}
     on, off = bool(enabled or masked), any(reason == "flag_off" for _, _, reason in seen)
-    return _Run(None if on == off else on, frozenset(enabled), frozenset(masked - enabled))
+    return _Proven(None if on == off else on, frozenset(enabled), frozenset(masked - enabled))
 
 
-def _gates(case: dict[str, Any], run: _Run, context: Context) -> Gates:
+def _gates(case: dict[str, Any], proven: _Proven, run: Run) -> Gates:
     width, type_name = case["width"], case["type"]
     if case["variant"] == "grouped" or width is None:
         return {}
@@ -68,44 +68,44 @@ def _gates(case: dict[str, Any], run: _Run, context: Context) -> Gates:
     left_mmvq = case["path"] not in ("mmvq", None) and type_name is not None
     ceiling = 0 if case["mmvq_max"] is None and left_mmvq and not case["forced"] else case["mmvq_max"]
     gates: Gates = dict.fromkeys(grouped.unprinted_blockers(quantized, width, ceiling), "derived")
-    if case["mmvq_max"] is None and "above_mmvq_ceiling" in gates and not context.events:
-        gates["above_mmvq_ceiling"] = "derived" if width > 8 or context.device is None else "suspected"
+    if case["mmvq_max"] is None and "above_mmvq_ceiling" in gates and not run.facts.telemetry:
+        gates["above_mmvq_ceiling"] = "derived" if width > 8 or run.device is None else "suspected"
     if left_mmvq and quantized and width <= (case["mmvq_max"] or 0):  # the ladder never does that
         gates["forced"] = "derived" if case["path"] in PATHS else "suspected"
     if width <= grouped.MAX_WIDTH and width * (case["top_k"] or 0) > grouped.MAX_PAIRS:
         gates["pairs_gt_256"] = "derived"
-    gates |= _switch_gates(case, run, context) | logged
-    return gates | _unexplained(case, run, context, gates)
+    gates |= _switch_gates(case, proven, run) | logged
+    return gates | _unexplained(case, proven, run, gates)
 
 
-def _switch_gates(case: dict[str, Any], run: _Run, context: Context) -> Gates:
+def _switch_gates(case: dict[str, Any], proven: _Proven, run: Run) -> Gates:
     """The gates that the environment, the type and the device settle."""
     gates: Gates = {}
-    setup = Setup(context.device or Device(), context.switches, context.producer)
-    flag_is_stated = context.setting("MMID_GROUPED") or (context.environment_known and context.device)
-    if run.flag is False:
+    setup = Setup(run.device or Device(), run.switches, run.producer)
+    flag_is_stated = run.setting("MMID_GROUPED") or (run.environment_known and run.device)
+    if proven.flag is False:
         gates["flag_off"] = "derived"
-    elif run.flag is None and flag_is_stated and not grouped.flag_on(setup) and case["reason"] not in _AFTER_FLAG:
-        gates["flag_off"] = context.setting_basis
+    elif proven.flag is None and flag_is_stated and not grouped.flag_on(setup) and case["reason"] not in _AFTER_FLAG:
+        gates["flag_off"] = run.setting_basis
     type_name = case["type"]
-    if type_name and is_quantized(type_name) and type_name not in run.enabled_types:
-        if type_name in run.masked_types or type_name not in grouped.type_bits(LUCEBOX_RENAMED):
+    if type_name and is_quantized(type_name) and type_name not in proven.enabled_types:
+        if type_name in proven.masked_types or type_name not in LUCEBOX_RENAMED.backend.grouped_types:
             gates["unsupported_type"] = "suspected" if type_name.startswith("type_") else "derived"
         elif not grouped.type_enabled(type_name, setup):
-            gates["unsupported_type"] = context.setting_basis
-    if context.device and context.producer.fork_since(4) and not grouped.architecture_supported(setup):
+            gates["unsupported_type"] = run.setting_basis
+    if run.device and run.producer.backend.grouped_on_rdna and not grouped.architecture_supported(setup):
         gates["unsupported_arch"] = "derived"
-    if case["device"] is not None and setup.switches.grouped_device not in (-1, case["device"]) and run.flag is None:
+    if case["device"] is not None and setup.switches.grouped_device not in (-1, case["device"]) and proven.flag is None:
         gates["device_filtered"] = "suspected"
     return gates
 
 
-def _unexplained(case: dict[str, Any], run: _Run, context: Context, gates: Gates) -> Gates:
+def _unexplained(case: dict[str, Any], proven: _Proven, run: Run, gates: Gates) -> Gates:
     """A listed type at a width that grouped takes, and yet not grouped: one of the two switches is off."""
     if set(gates) - {"above_mmvq_ceiling"} or case["width"] > grouped.MAX_WIDTH or case["type"] is None:
         return {}
-    raises_ceiling = context.producer.fork_since(4) or (context.device is not None and context.device.cc >= 750)
+    raises_ceiling = run.producer.backend.grouped_on_rdna or (run.device is not None and run.device.cc >= 750)
     low_ceiling = raises_ceiling and (case["mmvq_max"] or grouped.MAX_WIDTH) < grouped.MAX_WIDTH
     if case["variant"] is None and not low_ceiling and not (gates and raises_ceiling):
         return {}
-    return {"unsupported_type": "suspected"} if run.flag else {"flag_off": "suspected"}
+    return {"unsupported_type": "suspected"} if proven.flag else {"flag_off": "suspected"}

@@ -3,12 +3,13 @@
 import polars as pl
 
 from moetrace.analyses.dispatch import grouped_advice, tallies
-from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.dispatch.grouped_gates import failed_gates
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis, Blocker, State, Verdict
 from moetrace.analyses.wording import duration
-from moetrace.rules import grouped
+from moetrace.rules.cuda import grouped
+from moetrace.rules.producers import UNKNOWN
 
 IN_REACH = pl.col("width").is_between(grouped.MIN_WIDTH, grouped.MAX_WIDTH)
 _GROUPED = pl.col("variant").eq_missing("grouped")
@@ -17,28 +18,37 @@ _BASES: tuple[Basis, ...] = ("logged", "derived", "suspected")
 _MOST_UNTOLD = 0.1
 
 
-def verdict(frames: Frames, context: Context) -> Verdict:
+def lacking(run: Run) -> Verdict | None:
+    if run.has("grouped") is not False:
+        return None
+    name = "This build" if run.producer == UNKNOWN else run.producer.name
+    return Verdict("grouped", "not_applicable", f"{name} has no grouped kernel.")
+
+
+def verdict(frames: Frames, run: Run) -> Verdict:
     decisions = frames.decisions
-    if context.producer_name == "upstream":
-        return Verdict("grouped", "not_applicable", "This is upstream's backend, which has no grouped kernel.")
-    gates = failed_gates(decisions, context)
+    if settled := lacking(run):
+        return settled
+    if run.has("grouped") is None:
+        return Verdict("grouped", "unknown", "These kernels do not tell whether the build has a grouped kernel.")
+    gates = failed_gates(decisions, run)
     codes = sorted(gates["code"].unique(), key=lambda code: (_ORDER.index(code) if code in _ORDER else -1, code))
-    blockers = sorted((_blocker(code, gates.filter(code=code), context) for code in codes), key=lambda b: b.expected)
-    return Verdict("grouped", *_state(frames, context, gates), tuple(blockers))
+    blockers = sorted((_blocker(code, gates.filter(code=code), run) for code in codes), key=lambda b: b.expected)
+    return Verdict("grouped", *_state(frames, run, gates), tuple(blockers))
 
 
-def _blocker(code: str, rows: pl.DataFrame, context: Context) -> Blocker:
+def _blocker(code: str, rows: pl.DataFrame, run: Run) -> Blocker:
     """Counted where it alone can matter, at widths 2 to 16, unless it blocks only other work."""
     in_reach = rows.filter(IN_REACH)
     rows = in_reach if in_reach.height else rows
     basis = next(basis for basis in _BASES if basis in rows["basis"])
     rows = rows.sort(pl.col("basis") != basis, maintain_order=True)
-    text = grouped_advice.text(code, rows, context)
+    text = grouped_advice.text(code, rows, run)
     line = "mmvq_line" if basis == "logged" else "line"
-    return tallies.blocker(code, basis, text, rows, context, expected=not in_reach["steady"].any(), line=line)
+    return tallies.blocker(code, basis, text, rows, run, expected=not in_reach["steady"].any(), line=line)
 
 
-def _state(frames: Frames, context: Context, gates: pl.DataFrame) -> tuple[State, str]:
+def _state(frames: Frames, run: Run, gates: pl.DataFrame) -> tuple[State, str]:
     decisions = frames.decisions.with_row_index("decision")
     in_reach = decisions.filter(IN_REACH)
     judged = decisions.filter(IN_REACH | pl.col("width").is_null(), "steady")
@@ -49,8 +59,6 @@ def _state(frames: Frames, context: Context, gates: pl.DataFrame) -> tuple[State
     hidden = frames.steps.filter("steady", executions=0).height
     if hidden > _MOST_UNTOLD * frames.steps.filter("steady").height:
         return "unknown", f"The steady work ran in graphs whose kernels were not traced. Use {tallies.NODE_TRACING}."
-    if context.producer_name is None:
-        return "unknown", f"These kernels do not tell whether the build has a grouped kernel. {tallies.HOW_TO_RECORD}"
     if untold > _MOST_UNTOLD * (ran + blocked) and not (ran and blocked):
         return (
             "unknown",

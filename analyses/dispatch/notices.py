@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.dispatch.tallies import NODE_TRACING, values
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Evidence, Notice
 from moetrace.analyses.wording import listed
 from moetrace.rules.environment import other_spelling
@@ -35,8 +35,8 @@ _OF_NOTE = {
 _LINES_SHOWN = 5
 
 
-def notices(frames: Frames, context: Context) -> tuple[Notice, ...]:
-    return (*_layers_on_cpu(frames), *_of_notes(frames), *_hidden(frames), *_unread(frames), *_ignored(context))
+def notices(frames: Frames, run: Run) -> tuple[Notice, ...]:
+    return (*_layers_on_cpu(frames), *_of_notes(frames), *_hidden(frames), *_unread(frames), *_ignored(run))
 
 
 def _of_notes(frames: Frames) -> Iterator[Notice]:
@@ -96,8 +96,8 @@ def _layers_on_cpu(frames: Frames) -> Iterator[Notice]:
         yield Notice("layers_on_cpu", message, urgent=True)
 
 
-def _ignored(context: Context) -> Iterator[Notice]:
-    for name in context.environment:
+def _ignored(run: Run) -> Iterator[Notice]:
+    for name in run.environment:
         other = other_spelling(name)
-        if other and context.prefix and other.startswith(context.prefix) and other not in context.environment:
+        if other and run.prefix and other.startswith(run.prefix) and other not in run.environment:
             yield Notice("variable_ignored", f"{name} is set, but this build reads {other}.")

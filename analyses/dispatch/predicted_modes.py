@@ -2,17 +2,17 @@
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import Context
 from moetrace.analyses.dispatch.graph_gates import with_eligibility, with_repeats
+from moetrace.analyses.run import Run
 from moetrace.parsers.schemas import SCHEMAS, conform
-from moetrace.rules.graphs import process_blockers
-from moetrace.rules.node import Setup
+from moetrace.rules.cuda.graphs import process_blockers
+from moetrace.rules.cuda.node import Setup
 
 _SHAPE = ("run", "shape")
 
 
 def with_modes(
-    steps: pl.DataFrame, observed: pl.DataFrame, decisions: pl.DataFrame, context: Context, old: Setup, new: Setup
+    steps: pl.DataFrame, observed: pl.DataFrame, decisions: pl.DataFrame, run: Run, old: Setup, new: Setup
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A shape keeps its modes unless a gate changes for it. Then it warms up, captures and replays by the rules."""
     steps = steps.with_columns(start_ns=None, end_ns=None, gpu_ns=None).cast(SCHEMAS["steps"])
@@ -21,7 +21,7 @@ def with_modes(
         return steps.with_columns(eager), decisions.with_columns(eager, graph_line=pl.lit(None, pl.Int64))
 
     def allowed(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-        return with_eligibility(rows, context).group_by(_SHAPE).agg(pl.col("eligible").all().alias(name))
+        return with_eligibility(rows, run).group_by(_SHAPE).agg(pl.col("eligible").all().alias(name))
 
     gates = allowed(observed, "was").join(allowed(decisions, "now"), on=_SHAPE)
     changed = gates.filter((pl.col("was") & (not process_blockers(old))) != pl.col("now"))

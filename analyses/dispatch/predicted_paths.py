@@ -6,24 +6,23 @@ from typing import Any
 import polars as pl
 
 from moetrace.analyses.dispatch.fit import NODE_COLUMNS, node_of
+from moetrace.analyses.run.model import Model
 from moetrace.parsers.schemas import SCHEMAS, conform
-from moetrace.rules.ladder import decide, fuses_gate_up
-from moetrace.rules.node import Setup
+from moetrace.rules.cuda.ladder import decide, fuses_gate_up
+from moetrace.rules.cuda.node import Setup
 
 _CASE = (*NODE_COLUMNS, "role", "forced", "path", "variant", "reason", "failed", "mmvq_max", "eligible")
 
 
-def with_matrix_shapes(decisions: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+def with_matrix_shapes(decisions: pl.DataFrame, model: Model) -> pl.DataFrame:
     """No line of ggml has the shape of an expert, which decides the float paths. The model's load lines do."""
-    embedding, hidden = (facts.filter(name=name)["value"].unique() for name in ("n_embd", "n_ff_exp"))
-    if len(embedding) != 1 or len(hidden) != 1:
+    embedding, hidden = model.n_embd, model.n_ff
+    if embedding is None or hidden is None:
         return decisions
     is_down, merged = pl.col("role") == "down", (pl.col("role") == "gate_up") & ~pl.col("fused")
     return decisions.with_columns(
-        pl.col("rows").fill_null(
-            pl.when(is_down).then(embedding[0]).when(merged).then(2 * hidden[0]).otherwise(hidden[0])
-        ),
-        pl.col("k").fill_null(pl.when(is_down).then(hidden[0]).otherwise(embedding[0])),
+        pl.col("rows").fill_null(pl.when(is_down).then(embedding).when(merged).then(2 * hidden).otherwise(hidden)),
+        pl.col("k").fill_null(pl.when(is_down).then(hidden).otherwise(embedding)),
     )
 
 

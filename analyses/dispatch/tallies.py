@@ -2,15 +2,18 @@
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import Context
+from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis, Blocker
 from moetrace.analyses.wording import listed
 
 NODE_TRACING = "--cuda-graph-trace=node"
-HOW_TO_RECORD = (
-    "Record with `moetrace record --out DIR -- COMMAND`, or set DFLASH_MMID_TELEMETRY=1 (LUCE_MMID_TELEMETRY=1 in "
-    f"newer builds) and keep stderr. Upstream prints no telemetry: use `nsys profile -t cuda,nvtx {NODE_TRACING}`."
-)
+
+
+def how_to_record(run: Run) -> str:
+    if run.has("grouped"):
+        switch = run.spelled("MMID_TELEMETRY", "1")
+        return f"Record with `moetrace record --out DIR -- COMMAND`, or set {switch} and keep stderr."
+    return "`moetrace record --out DIR -- COMMAND` takes a trace, which does."
 
 
 def values(rows: pl.DataFrame, column: str, noun: str | None = None) -> str:
@@ -31,7 +34,7 @@ def count(rows: pl.DataFrame) -> int:
 
 
 def blocker(
-    code: str, basis: Basis, text: tuple[str, str], rows: pl.DataFrame, context: Context, *, expected: bool, line: str
+    code: str, basis: Basis, text: tuple[str, str], rows: pl.DataFrame, run: Run, *, expected: bool, line: str
 ) -> Blocker:
     """`text` is the title and the advice; `rows` are the decisions it blocks; `line` is the column to cite."""
     timed = int(rows["timed_executions"].sum())
@@ -44,5 +47,5 @@ def blocker(
         executions=count(rows),
         timed_executions=timed,
         gpu_ns=int(rows["gpu_ns"].sum()) if timed else None,
-        evidence=context.evidence(*(cited.row(0) if cited.height else (None, None))),
+        evidence=run.evidence(*(cited.row(0) if cited.height else (None, None))),
     )

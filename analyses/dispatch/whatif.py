@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from moetrace.analyses import dispatch
-from moetrace.analyses.dispatch.context import Context, read_context
 from moetrace.analyses.dispatch.fit import Fit, fit, respelled
 from moetrace.analyses.dispatch.predicted_modes import with_modes
 from moetrace.analyses.dispatch.predicted_paths import decided_again, ran_unfused, with_matrix_shapes
-from moetrace.analyses.dispatch.tallies import HOW_TO_RECORD
+from moetrace.analyses.dispatch.tallies import how_to_record
 from moetrace.analyses.frames import Frames, replaced
+from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.verdicts import Notice, Verdict
+from moetrace.rules.cuda.graphs import process_blockers
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.graphs import process_blockers
 
 _GRAPHS, _FUSION = "GGML_CUDA_DISABLE_GRAPHS", "GGML_CUDA_DISABLE_FUSION"
 
@@ -31,29 +31,29 @@ def predict(frames: Frames, changes: Mapping[str, str | None]) -> Predicted:
     """A value of None unsets its variable. Either spelling of a renamed variable is taken."""
     if unknown := [name for name in changes if not affects_dispatch(name)]:
         raise MoetraceError(f"{unknown[0]} is not a variable that affects dispatch; docs/rules.md lists them")
-    context = read_context(frames)
+    run = read_run(frames)
     if frames.decisions.is_empty():
-        return _unknown(frames, f"The input shows no expert matmul. {HOW_TO_RECORD}")
-    found = fit(frames.decisions, context)
+        return _unknown(frames, f"The input shows no expert matmul. {how_to_record(run)}")
+    found = fit(frames.decisions, run)
     if found is None:
         return _unknown(frames, "No one set of settings gives this capture's decisions: several runs, or another fork.")
-    before = dict(found.environment) | _implied_switches(frames, context, found, changes)
+    before = dict(found.environment) | _implied_switches(frames, run, found, changes)
     after = before | {respelled(name, found.producer): value for name, value in changes.items()}
     environment = {name: value for name, value in after.items() if value is not None}
     old, new = found.setup(before), found.setup(environment)
-    context = replace(
-        context,
-        version=found.producer.version if found.producer.is_fork else context.version,
-        prefix=found.producer.variable_prefix,
+    run = replace(
+        run,
+        producer=found.producer if run.has("grouped") else run.producer,
+        candidates=(found.producer,) if run.has("grouped") else run.candidates,
         device=found.device,
         environment=environment,
         environment_known=True,
     )
-    decisions = decided_again(with_matrix_shapes(frames.decisions, frames.facts), old, new)
-    steps, decisions = with_modes(frames.steps, frames.decisions, decisions, context, old, new)
+    decisions = decided_again(with_matrix_shapes(frames.decisions, run.model), old, new)
+    steps, decisions = with_modes(frames.steps, frames.decisions, decisions, run, old, new)
     predicted = replaced(frames, decisions=decisions, steps=steps)
-    verdicts = tuple(map(_as_derived, dispatch.verdicts(predicted, context)))
-    return Predicted(predicted, verdicts, _assumptions(read_context(frames), found, before, changes))
+    verdicts = tuple(map(_as_derived, dispatch.verdicts(predicted, run)))
+    return Predicted(predicted, verdicts, _assumptions(read_run(frames), found, before, changes))
 
 
 def _unknown(frames: Frames, cause: str) -> Predicted:
@@ -61,16 +61,14 @@ def _unknown(frames: Frames, cause: str) -> Predicted:
     return Predicted(replaced(frames, decisions=frames.decisions.clear(), steps=frames.steps.clear()), verdicts, ())
 
 
-def _implied_switches(
-    frames: Frames, context: Context, found: Fit, changes: Mapping[str, str | None]
-) -> dict[str, str]:
+def _implied_switches(frames: Frames, run: Run, found: Fit, changes: Mapping[str, str | None]) -> dict[str, str]:
     """Telemetry without graph lines means that graphs were off. Unsetting the fusion switch says that it was set."""
     setup = found.setup(found.environment)
-    unscanned = context.events and "graph" not in context.events and (frames.steps["mode"] == "eager").all()
+    unscanned = run.facts.telemetry and "graph" not in run.facts.telemetry and (frames.steps["mode"] == "eager").all()
     implied = {
         _GRAPHS: unscanned and not process_blockers(setup),
         _FUSION: changes.get(_FUSION, "") is None
-        and not context.environment_known
+        and not run.environment_known
         and ran_unfused(frames.decisions, setup),
     }
     return {name: "1" for name, is_implied in implied.items() if is_implied}
@@ -82,19 +80,19 @@ def _as_derived(verdict: Verdict) -> Verdict:
 
 
 def _assumptions(
-    context: Context, found: Fit, before: Mapping[str, str], changes: Mapping[str, str | None]
+    run: Run, found: Fit, before: Mapping[str, str], changes: Mapping[str, str | None]
 ) -> tuple[Notice, ...]:
     notices = []
     inferred = {
         name: value
         for name, value in before.items()
-        if name in found.inferred or (name in (_GRAPHS, _FUSION) and name not in context.environment)
+        if name in found.inferred or (name in (_GRAPHS, _FUSION) and name not in run.environment)
     }
-    if inferred or not context.environment_known:
+    if inferred or not run.environment_known:
         settings = " ".join(f"{name}={value}" for name, value in inferred.items())
         shown = f"The decisions imply {settings}. " if settings else ""
         notices.append(Notice("settings_assumed", f"{shown}Variables that were not recorded are taken to be unset."))
-    if context.device is None:
+    if run.device is None:
         like = found.device.gfx or f"compute capability {found.device.cc / 100}"
         notices.append(
             Notice("device_assumed", f"The device is not recorded; its ceilings are taken to be those of {like}.")
@@ -106,6 +104,6 @@ def _assumptions(
             )
         )
     for name in changes:
-        if context.prefix and (read := respelled(name, found.producer)) != name:
+        if run.prefix and (read := respelled(name, found.producer)) != name:
             notices.append(Notice("variable_respelled", f"This build reads {read}, so {name} was taken as that."))
     return tuple(notices)

@@ -9,6 +9,7 @@ from moetrace.analyses.executions import from_log, from_trace, interleaving, pro
 from moetrace.analyses.executions.join import join
 from moetrace.analyses.executions.totals import decisions
 from moetrace.analyses.frames import FrameSource
+from moetrace.analyses.run.facts import read_facts
 from moetrace.parsers.log.reader import Log
 from moetrace.parsers.schemas import SCHEMAS, conform
 
@@ -71,11 +72,10 @@ def _log_notes(logged: from_log.Logged) -> list[_Note]:
 
 def _stated(facts: pl.DataFrame, logged: from_log.Logged | None) -> dict[str, int]:
     """The model's figures on which all lines agree."""
-    values = {name: facts.filter(name=name)["value"] for name in ("n_layer", "n_expert_used")}
+    values = dict(read_facts(facts).sizes)
     if logged and logged.templates["top_k"].count():
-        values["n_expert_used"] = logged.templates["top_k"]
-    distinct = {name: found.drop_nulls().unique() for name, found in values.items()}
-    return {name: found[0] for name, found in distinct.items() if len(found) == 1 and found[0] > 0}
+        values["n_expert_used"] = tuple(logged.templates["top_k"].drop_nulls().unique())
+    return {name: found[0] for name, found in values.items() if len(found) == 1 and found[0] > 0}
 
 
 def _extended(frame: pl.DataFrame, rows: Sequence[tuple[object, ...]], columns: Sequence[str]) -> pl.DataFrame:

@@ -8,6 +8,7 @@ import polars as pl
 from moetrace.analyses.executions import interleaving, log_blocks
 from moetrace.analyses.executions.log_patterns import read_patterns
 from moetrace.analyses.executions.totals import STEADY_STEPS, with_steady
+from moetrace.analyses.run.facts import banner_lines, read_facts
 from moetrace.parsers.log.reader import Log
 
 
@@ -57,7 +58,7 @@ def read(logs: Sequence[Log], facts: pl.DataFrame, messages: pl.DataFrame) -> Lo
     if marks.is_empty():
         return None
     of_kind = log_blocks.traits(kinds)
-    layers = facts.filter(name="n_layer")["value"].unique()
+    layers = read_facts(facts).sizes["n_layer"]
     starts, estimated = log_blocks.step_starts(marks, of_kind, layers[0] if len(layers) == 1 else None)
     blocks = log_blocks.blocks(marks, starts)
     excused = 2 * sum(log.unread.height for log in logs)
@@ -82,7 +83,7 @@ def _merged(logs: Sequence[Log], facts: pl.DataFrame) -> tuple[pl.DataFrame, pl.
             marks = marks.filter(known.gather(marks["kind"]))
         if marks.is_empty():
             continue
-        banners = facts.filter(name="run_start", file=log.file)["line"]
+        banners = banner_lines(facts, log.file)
         firsts = marks["line"].search_sorted(banners).unique()
         firsts = firsts.filter(firsts.is_between(1, marks.height - 1))
         run = pl.zeros(marks.height, pl.UInt32, eager=True).scatter(firsts, 1).cum_sum() + len(files)

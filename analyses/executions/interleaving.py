@@ -3,6 +3,7 @@
 import polars as pl
 
 from moetrace.analyses.executions.log_patterns import read_patterns
+from moetrace.analyses.run.facts import banner_lines, load_lines
 
 _PATTERNS_SAMPLED = 400
 
@@ -24,9 +25,9 @@ def in_blocks(
 
 def has_silent_process(facts: pl.DataFrame, timings: pl.DataFrame, file: str, telemetry_lines: pl.Series) -> bool:
     """A process that had neither run nor ended when the next began. It failed, or both run."""
-    banners = facts.filter(name="run_start", file=file)["line"]
+    banners = banner_lines(facts, file)
     progress = telemetry_lines.search_sorted(banners) + timings.filter(file=file)["line"].search_sorted(banners)
-    loads = facts.filter(name="n_layer", file=file)["line"].search_sorted(banners)
+    loads = load_lines(facts, file).search_sorted(banners)
     return ((progress == progress.shift()) & (loads > loads.shift())).any()
 
 
@@ -35,7 +36,7 @@ def in_banners(facts: pl.DataFrame, file: str, telemetry_lines: pl.Series) -> bo
 
     A banner with no model of its own is no sign: a launcher, or a listing of devices, prints one too.
     """
-    banners, loads = (facts.filter(name=name, file=file)["line"] for name in ("run_start", "n_layer"))
+    banners, loads = banner_lines(facts, file), load_lines(facts, file)
     if len(banners) < 2:
         return False
     printed, loaded = telemetry_lines.search_sorted(banners), loads.search_sorted(banners)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from moetrace.analyses.executions import alignment
+from moetrace.rules.cuda.ladder import PATHS, VARIANTS
 from moetrace.rules.ggml_types import TYPES
-from moetrace.rules.ladder import PATHS, VARIANTS
 
 _FIRST_CHARACTER = 0x10000  # above the surrogates
 

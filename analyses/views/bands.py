@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from moetrace.rules.grouped import MAX_WIDTH
+from moetrace.rules.cuda.grouped import MAX_WIDTH
 
 UNKNOWN = "unknown"
 _MOST_WIDTHS = 14

@@ -8,7 +8,7 @@ from moetrace.analyses.costs.breakdown import with_decisions
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.views import MOST_ROWS
 from moetrace.analyses.views.bands import UNKNOWN, span, with_width_band
-from moetrace.rules.grouped import MAX_WIDTH
+from moetrace.rules.cuda.grouped import MAX_WIDTH
 
 _KERNEL = ("layer", "type", "width", "path", "variant", "stage")
 _CELL = ("row", "layers", "column", "widths")

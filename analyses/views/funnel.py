@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from moetrace.analyses.dispatch import verdicts
-from moetrace.analyses.dispatch.context import Context, read_context
 from moetrace.analyses.dispatch.grouped_gates import failed_gates
 from moetrace.analyses.dispatch.whatif import predict
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.verdicts import Verdict
 
 Changes = Mapping[str, str | None]
@@ -43,9 +43,9 @@ _BASES = ("logged", "derived", "suspected")
 
 def gate_funnel(frames: Frames, what_if: Sequence[Changes] | None = None) -> pl.DataFrame:
     """Empty where the verdict is `unknown` or `not_applicable`: a funnel would claim more than the input tells."""
-    context = read_context(frames)
-    outcomes = list(_outcomes(frames, context, usual_changes(context) if what_if is None else what_if))
-    failures = [_failures(decisions, context, predicted=name != RECORDED) for name, _, decisions in outcomes]
+    run = read_run(frames)
+    outcomes = list(_outcomes(frames, run, usual_changes(run) if what_if is None else what_if))
+    failures = [_failures(decisions, run, predicted=name != RECORDED) for name, _, decisions in outcomes]
     failed = {code for found in failures for code in found["code"].unique()}
     codes = [code for code in _GATES if code in failed or code in _ALWAYS_SHOWN] + sorted(failed - _GATES.keys())
     rows = [
@@ -56,18 +56,18 @@ def gate_funnel(frames: Frames, what_if: Sequence[Changes] | None = None) -> pl.
     return pl.DataFrame(rows, SCHEMA, orient="row")
 
 
-def usual_changes(context: Context) -> list[Changes]:
+def usual_changes(run: Run) -> list[Changes]:
     """The switch either way, and the removal of each filter that is set."""
-    prefix = context.producer.variable_prefix
+    prefix = run.producer.variable_prefix
     on = {f"{prefix}MMID_GROUPED": "1"}
-    filters = [found[0] for name in ("MMID_GROUPED_TYPES", "MMID_GROUPED_DEVICE") if (found := context.setting(name))]
+    filters = [found[0] for name in ("MMID_GROUPED_TYPES", "MMID_GROUPED_DEVICE") if (found := run.setting(name))]
     changes: list[Changes] = [on, {f"{prefix}MMID_GROUPED": "0"}, *({name: None} for name in filters)]
     changes += [{f"{prefix}MMID_GROUPED_TYPES": "1"}, {f"{prefix}CUDA_MMVQ_MOE_KERNEL": "0"}]
     return [*changes, {**on, **dict.fromkeys(filters)}] if filters else changes
 
 
-def _outcomes(frames: Frames, context: Context, what_if: Sequence[Changes]) -> Iterator[tuple[str, str, pl.DataFrame]]:
-    recorded = verdicts(frames, context)[0]
+def _outcomes(frames: Frames, run: Run, what_if: Sequence[Changes]) -> Iterator[tuple[str, str, pl.DataFrame]]:
+    recorded = verdicts(frames, run)[0]
     if not _tells(recorded):
         return
     yield RECORDED, recorded.state, frames.decisions
@@ -85,9 +85,9 @@ def _spelled(changes: Changes) -> str:
     return ", ".join(f"unset {name}" if value is None else f"{name}={value}" for name, value in changes.items())
 
 
-def _failures(decisions: pl.DataFrame, context: Context, predicted: bool) -> pl.DataFrame:
+def _failures(decisions: pl.DataFrame, run: Run, predicted: bool) -> pl.DataFrame:
     """A decision that did not run grouped and fails no known gate is `untold`."""
-    failed = failed_gates(decisions, context).select("decision", "executions", "code", "basis")
+    failed = failed_gates(decisions, run).select("decision", "executions", "code", "basis")
     others = decisions.with_row_index("decision").filter(pl.col("variant").ne_missing("grouped"))
     untold = others.join(failed, on="decision", how="anti").select("decision", "executions", code=pl.lit(UNTOLD))
     found = pl.concat([failed, untold], how="diagonal")

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import read_context
 from moetrace.analyses.dispatch.graph_gates import with_eligibility
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import read_run
 from moetrace.analyses.views import MOST_ROWS
 from moetrace.analyses.views.bands import UNKNOWN, with_width_band
 
@@ -42,7 +42,7 @@ def step_shapes(frames: Frames) -> pl.DataFrame:
 
 
 def graph_vetoes(frames: Frames) -> pl.DataFrame:
-    nodes = with_eligibility(frames.decisions, read_context(frames)).filter(~pl.col("eligible"))
+    nodes = with_eligibility(frames.decisions, read_run(frames)).filter(~pl.col("eligible"))
     return (
         nodes.group_by("steady", "layer", "type", "width", "path", basis="eligibility_basis", maintain_order=True)
         .agg(pl.first("node", "veto"), pl.sum("executions"), pl.first("file"), line=pl.first("graph_line"))

@@ -5,8 +5,8 @@ import polars as pl
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.views import MOST_ROWS
 from moetrace.parsers.schemas import conform
+from moetrace.rules.cuda.grouped import MAX_WIDTH, MIN_WIDTH
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.grouped import MAX_WIDTH, MIN_WIDTH
 
 DECISION = ("node", "layer", "type", "width", "path", "variant", "reason", "mode", "file", "line")
 SCHEMA = pl.Schema(

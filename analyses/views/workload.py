@@ -1,19 +1,18 @@
 """What a capture ran, in the terms that the instrumented kernels take."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import polars as pl
 
-from moetrace.analyses.dispatch.context import read_context
 from moetrace.analyses.dispatch.fit import fit, respelled
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import read_run
 from moetrace.rules.environment import RENAMED_VARIABLES
 from moetrace.rules.ggml_types import is_quantized
 from moetrace.rules.producers import LUCEBOX
 
 _MOST = 8  # kinds of layer, and widths
-_SIZES = {"n_experts": "n_expert", "top_k": "n_expert_used", "n_embd": "n_embd", "n_ff": "n_ff_exp"}
 _SAME_NAME = ("GGML_CUDA_DISABLE_GRAPHS", "GGML_CUDA_DISABLE_FUSION", "LUCE_MMQ_DP_MAX_NE1")
 
 
@@ -26,7 +25,7 @@ class Workload:
     sizes: dict[str, int]
     environment: dict[str, str]
     stand_ins: dict[str, str]
-    is_fork: bool
+    dispatches_alike: bool
 
     @property
     def types(self) -> list[str]:
@@ -53,22 +52,23 @@ def workload(frames: Frames, supported: Collection[str]) -> Workload | None:
         _sizes(frames, steady),
         _environment(frames),
         stand_ins,
-        read_context(frames).producer.is_fork,
+        read_run(frames).has("grouped") is not False,
     )
 
 
 def _sizes(frames: Frames, decisions: pl.DataFrame) -> dict[str, int]:
     ups = decisions.filter(pl.col("role").ne_missing("down"), ne11=1)
     shown = {"n_experts": decisions["n_experts"], "top_k": decisions["top_k"], "n_embd": ups["k"], "n_ff": ups["rows"]}
-    found = {size: pl.concat([shown[size], frames.facts.filter(name=fact)["value"]]) for size, fact in _SIZES.items()}
-    return {size: values.filter(values > 0)[0] for size, values in found.items() if (values > 0).any()}
+    stated = asdict(read_run(frames).model)
+    found = {size: next(filter(None, values), stated[size]) for size, values in shown.items()}
+    return {size: value for size, value in found.items() if value}
 
 
 def _environment(frames: Frames) -> dict[str, str]:
     """The variables that the build read, or that its decisions imply, under the names that our kernels read."""
-    context = read_context(frames)
-    found = fit(frames.decisions, context)
-    producer, environment = (found.producer, found.environment) if found else (context.producer, context.environment)
+    run = read_run(frames)
+    found = fit(frames.decisions, run)
+    producer, environment = (found.producer, found.environment) if found else (run.producer, run.environment)
     read = [producer.variable_prefix + name for name in RENAMED_VARIABLES if name != "MMID_TELEMETRY"]
-    names = (*read, *_SAME_NAME) if producer.is_fork else _SAME_NAME[:1]
+    names = (*read, *_SAME_NAME) if "grouped" in producer.features else _SAME_NAME[:1]
     return {respelled(name, LUCEBOX): environment[name] for name in names if name in environment}

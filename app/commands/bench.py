@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from moetrace.instrumented import gpu
     from moetrace.instrumented.bench import arms, measure, yardsticks
+    from moetrace.rules.cuda.node import Setup
     from moetrace.rules.environment import read_switches
-    from moetrace.rules.node import Setup
 
     cells, options = _cells(args), options_from(args)
     named = arms.named_arms(options, _items(args.arms) if args.arms is not None else ())

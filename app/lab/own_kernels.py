@@ -23,9 +23,9 @@ from moetrace.loading.capture import Capture
 from moetrace.pages.rendering import fragment
 from moetrace.parsers.tables import SCHEMAS
 from moetrace.render import needs
+from moetrace.rules.cuda.ladder import PATHS, VARIANTS
 from moetrace.rules.errors import MoetraceError
 from moetrace.rules.ggml_types import is_quantized
-from moetrace.rules.ladder import PATHS, VARIANTS
 from moetrace.safe_text import printable
 
 RESULTS = EXAMPLES / "results"
@@ -66,7 +66,7 @@ def reproduction(capture: Capture) -> Shown:
     notes = [f"Our kernels lack {name}, so {other} stands in." for name, other in work.stand_ins.items()]
     if unknown := [size for size in ("n_experts", "top_k", "n_embd", "n_ff") if size not in work.sizes]:
         notes.append(f"The capture does not show {', '.join(unknown)}: those of {_PRESET} are taken.")
-    if not work.is_fork:
+    if not work.dispatches_alike:
         notes.append("This capture is upstream's. Our kernels choose their paths as the fork does.")
     text = "\n".join(map(printable, [*(line for step in steps for line in step), *notes]))
     return Shown(text, fragment("commands", steps, notes))

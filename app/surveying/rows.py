@@ -77,15 +77,15 @@ def _cause(job: Job, file: str, cause: str) -> str:
 
 
 def _row(capture: "Capture") -> Row:
-    from moetrace.analyses.dispatch.context import read_context
+    from moetrace.analyses.run import read_run
     from moetrace.api.explanation import explain
 
-    explanation, context = explain(capture), read_context(capture)
+    explanation, run = explain(capture), read_run(capture)
     arguments = capture.settings.filter(pl.col("name").str.starts_with("-")).select("name", "value")
     return Row(
         devices=tuple(capture.devices["name"].drop_nulls().unique(maintain_order=True)),
-        settings=dict(sorted(context.environment.items())) | dict(sorted(arguments.iter_rows())),
-        settings_complete=context.environment_known,
+        settings=dict(sorted(run.environment.items())) | dict(sorted(arguments.iter_rows())),
+        settings_complete=run.environment_known,
         executions=_total(capture.decisions["executions"]),
         expert_gpu_ns=_total(capture.decisions["gpu_ns"]),
         gpu_ns=_total(capture.kernels["duration_ns"]),

@@ -5,8 +5,8 @@ from typing import Any
 
 from moetrace.instrumented.matmul import Options
 from moetrace.instrumented.matmul.options import POLICIES
+from moetrace.rules.cuda.ladder import PATHS, VARIANTS
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.ladder import PATHS, VARIANTS
 
 BASE = "base"
 TORCH = "torch"

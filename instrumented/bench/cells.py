@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from moetrace.instrumented.matmul.checks import SizedNode, checked
+from moetrace.rules.cuda.node import Node
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.node import Node
 
 SHAPES = {
     "qwen3-30b-up": "2048x768x128x8",

@@ -17,9 +17,9 @@ from moetrace.instrumented.matmul import Matmul, Options, Plan, plan_matmul
 from moetrace.instrumented.matmul.layout import ceil_div
 from moetrace.instrumented.matmul.mmq import shard_ranges
 from moetrace.instrumented.matmul.tiles import tile_shape
+from moetrace.rules.cuda.node import Setup
+from moetrace.rules.cuda.occupancy import occupancy
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.node import Setup
-from moetrace.rules.occupancy import occupancy
 
 FORMAT_VERSION = 1
 

@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from moetrace.rules import ggml_types
+from moetrace.rules.cuda.node import Node
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.node import Node
 
 TYPES = ("q4_K", "q5_K", "q6_K", "q4_0", "q8_0", "iq4_nl", "f16", "bf16")
 

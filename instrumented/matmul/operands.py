@@ -9,8 +9,8 @@ from moetrace.instrumented.gpu import DeviceArray
 from moetrace.instrumented.matmul.checks import check_weights
 from moetrace.instrumented.matmul.random_blocks import fill_with_blocks
 from moetrace.rules import ggml_types
+from moetrace.rules.cuda.node import Node
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.node import Node
 
 _VECTOR_BYTES = 16
 

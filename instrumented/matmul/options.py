@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from moetrace.rules.cuda.ladder import PATHS, VARIANTS
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.ladder import PATHS, VARIANTS
 
 POLICIES = ("fork", "tuned")
 MAX_SHARDS = 64

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from moetrace.instrumented.matmul import tuned
 from moetrace.instrumented.matmul.checks import SizedNode, checked
 from moetrace.instrumented.matmul.options import Options
-from moetrace.rules import grouped
-from moetrace.rules.ceilings import BASE_CEILING, FORK_CEILING
+from moetrace.rules.cuda import grouped
+from moetrace.rules.cuda.ceilings import BASE_CEILING, FORK_CEILING
+from moetrace.rules.cuda.ladder import Decision, decide, fuses_gate_up, uses_stream_k
+from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.ladder import Decision, decide, fuses_gate_up, uses_stream_k
-from moetrace.rules.node import Node, Setup
 
 _FUSING_PATHS = ("mmvq", "mmvf")
 _MMF_UNTILED_WIDTH = 16  # above it, the fork too changes kernels
@@ -83,7 +83,7 @@ def _objection(node: Node, path: str, variant: str | None, setup: Setup) -> str 
     narrowest, widest = _VARIANT_WIDTHS[variant]
     if not narrowest <= node.width <= widest:
         return "it is for width 1" if widest == 1 else f"it is for widths {narrowest} to {widest}"
-    if variant == "grouped" and node.type not in grouped.type_bits(setup.producer):
+    if variant == "grouped" and node.type not in setup.producer.backend.grouped_types:
         return "this type has no grouped kernel"
     if variant == "grouped" and node.pairs > grouped.MAX_PAIRS:
         return f"it takes up to {grouped.MAX_PAIRS} pairs of token and expert, not {node.pairs}"

@@ -1,7 +1,7 @@
 """The tuned policy: our fastest path for a shape."""
 
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.rules import grouped
+from moetrace.rules.cuda import grouped
 from moetrace.rules.producers import LUCEBOX
 
 _ACTIVATION_BYTES = 128 * 1024  # of shared memory that the grouped kernel can spare
@@ -26,7 +26,9 @@ def variant(node: SizedNode) -> str:
 def _groups_fit(node: SizedNode) -> bool:
     """Whether there is a grouped kernel, and it has room for most experts' tokens in one lap."""
     room = max((columns for columns in (2, 4, 8) if 2 * node.k * columns <= _ACTIVATION_BYTES), default=0)
-    return node.type in grouped.type_bits(LUCEBOX) and node.pairs <= grouped.MAX_PAIRS and node.high_load <= 1.25 * room
+    return (
+        node.type in LUCEBOX.backend.grouped_types and node.pairs <= grouped.MAX_PAIRS and node.high_load <= 1.25 * room
+    )
 
 
 def stream_k(node: SizedNode) -> bool:

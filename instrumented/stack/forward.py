@@ -14,7 +14,7 @@ from moetrace.instrumented.sites import Site
 from moetrace.instrumented.stack.experts import Fetched
 from moetrace.instrumented.stack.router import LAYER_KERNELS, THREADS, Choice, Router
 from moetrace.instrumented.stack.shape import StackShape
-from moetrace.rules.node import Node, Setup
+from moetrace.rules.cuda.node import Node, Setup
 
 Fetch = Callable[[int, DeviceArray, DeviceArray], Fetched]  # from the layer, its ids and its input
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from moetrace.parsers.schemas import SCHEMAS
-from moetrace.rules import grouped, ladder
+from moetrace.rules.cuda import grouped, ladder
 
 TAG = "[dflash-mmid"  # without its closing bracket, which Markdown may have escaped
 PER_LINE_KEYS = ("step", "id")  # in the order in which they come off the end of a line

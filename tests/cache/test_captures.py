@@ -3,8 +3,6 @@
 import pytest
 from cache.logs import DATA, EXAMPLE, gates, judge, proven, read, suspected, unpacked
 
-FIVE_SILENCES = {"cache_off", "debug_off", "stdout_missing", "low_verbosity", "dynamic_backend"}
-
 
 def test_demand_hit_rate_is_far_below_the_printed_one():
     decode = read(unpacked(EXAMPLE)).cache.filter(phase="decode")
@@ -45,10 +43,10 @@ def test_overflow_shows_on_either_stream(kept):
     assert proven(judged.cache) == {"too_few_slots": "logged" if kept == "stdout" else "derived"}
 
 
-def test_silence_names_what_was_missing():
+def test_a_quiet_log_may_be_stock_and_is_told_of_no_fork():
     judged = judge(unpacked(DATA / "slots-32-quiet.log.xz"))
     assert judged.states == ("unknown",) * 3
-    assert (proven(judged.cache), suspected(judged.cache)) == ({}, FIVE_SILENCES)
+    assert (proven(judged.cache), suspected(judged.cache)) == ({}, set())
 
 
 def test_a_crash_is_urgent_and_has_its_remedy():

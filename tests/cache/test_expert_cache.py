@@ -52,7 +52,7 @@ def test_split_staging_counts_misses_although_decode_overflows():
 @pytest.mark.parametrize(
     ("lines", "suspects"),
     [
-        (("I cmn  common_params_print_info: verbosity = 4 (adjust)", LOAD, timing()), {"cache_off", "dynamic_backend"}),
+        (("I cmn  common_params_print_info: verbosity = 4 (adjust)", LOAD, timing()), set()),
         ((model(), timing()), {"dynamic_backend"}),
         ((model(), timing(), summary()), {"debug_off", "stdout_missing"}),
     ],
@@ -78,7 +78,7 @@ def test_zero_slots():
     [
         ("I print_info: n_expert              = 0", "not_applicable"),
         ("moetrace: settings DFLASH_MMID_TELEMETRY=1", "not_applicable"),
-        ("I load_tensors:        CUDA0 model buffer size =  1526.08 MiB", "unknown"),
+        ("I load_tensors:        CUDA0 model buffer size =  1526.08 MiB", "not_applicable"),
         ("I moe-cache: steps=100 hits=5 misses=9", "unknown"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from moetrace.analyses import costs
 from moetrace.analyses.frames import SCHEMAS, Frames
 from moetrace.parsers.schemas import conform
-from moetrace.rules.stream_k import least_empty_tile_share, tile_width
+from moetrace.rules.cuda.stream_k import least_empty_tile_share, tile_width
 
 
 def frames_of(**rows):

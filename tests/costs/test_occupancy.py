@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from moetrace import load
-from moetrace.rules.occupancy import occupancy
+from moetrace.rules.cuda.occupancy import occupancy
 
 NCU = Path(__file__).parent / "data/occupancy.csv.xz"
 LIMITS = {

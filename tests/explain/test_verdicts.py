@@ -111,9 +111,7 @@ def test_a_log_without_telemetry_says_what_to_record(cli, capture_folder):
     result = cli("explain", capture_folder("no-telemetry") / "stderr.log.xz", "--json")
     verdicts = json.loads(result.out)["verdicts"][:2]
     assert (result.status, [verdict["state"] for verdict in verdicts]) == (0, ["unknown", "unknown"])
-    assert all(
-        word in verdicts[0]["summary"] for word in ("DFLASH_MMID_TELEMETRY=1", "LUCE_", "--cuda-graph-trace=node")
-    )
+    assert all("moetrace record" in verdict["summary"] for verdict in verdicts)
 
 
 def test_statistics_lines_alone_settle_graphs(log_text, tmp_path):
@@ -160,7 +158,7 @@ def test_the_answer_leads_with_the_verdict_and_fits_a_screen(cli, capture_folder
             (("unknown", set()), ("dormant", {"ineligible_node", "never_stable"})),
             None,
         ),
-        ("journald-ollama-moe-partial-offload.log", (("unknown", set()),) * 2, "layers_on_cpu"),
+        ("journald-ollama-moe-partial-offload.log", (("not_applicable", set()), ("unknown", set())), "layers_on_cpu"),
         (
             "mmid-census.log",
             (("dormant", {"above_mmvq_ceiling", "unsupported_type", "flag_off"}), ("unknown", set())),

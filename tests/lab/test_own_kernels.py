@@ -13,9 +13,9 @@ from moetrace.instrumented.bench import arms, measure
 from moetrace.instrumented.matmul import Options
 from moetrace.instrumented.stack.shape import StackShape
 from moetrace.lab import own_kernels
+from moetrace.rules.cuda.node import Setup
 from moetrace.rules.devices import Device
 from moetrace.rules.environment import read_switches
-from moetrace.rules.node import Setup
 
 
 def commands(capture):

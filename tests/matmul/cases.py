@@ -10,7 +10,7 @@ from moetrace.instrumented import gpu
 from moetrace.instrumented.matmul import TYPES, ExpertWeights, Matmul, Options, plan_matmul
 from moetrace.instrumented.matmul.random_blocks import random_blocks
 from moetrace.rules import ggml_types
-from moetrace.rules.node import Node, Setup
+from moetrace.rules.cuda.node import Node, Setup
 
 MOST_ERROR = 5e-4
 WIDTHS = (1, 2, 8, 9, 16, 17, 512)

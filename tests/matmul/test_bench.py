@@ -11,8 +11,8 @@ from moetrace.instrumented.bench.cells import make_cell
 from moetrace.instrumented.bench.measure import plan_ablation, plan_trials
 from moetrace.instrumented.bench.routing import random_ids
 from moetrace.instrumented.matmul import Options
+from moetrace.rules.cuda.node import Setup
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.node import Setup
 
 SETUP = Setup(H100.device)
 

@@ -9,9 +9,9 @@ from matmul.cases import H100, SMALL_GPU, plan_on
 from moetrace.instrumented.matmul import TYPES, ExpertWeights, Options, can_fuse, check_host_ids, plan_matmul
 from moetrace.instrumented.matmul.flags import add_option_flags, options_from
 from moetrace.instrumented.matmul.schedule import schedule_of
+from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.environment import read_switches
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.node import Node, Setup
 
 
 def node(type_name="q4_K", width=4, **changes):

@@ -9,10 +9,10 @@ from moetrace.instrumented.gpu import Gpu
 from moetrace.instrumented.matmul import TYPES, Options, plan_matmul
 from moetrace.instrumented.telemetry import Site, Telemetry
 from moetrace.parsers.log.reader import other_frames, read_log
+from moetrace.rules.cuda.graphs import node_eligibility
+from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.environment import DISPATCH_VARIABLES, read_switches
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.graphs import node_eligibility
-from moetrace.rules.node import Node, Setup
 
 GPU = Gpu(1, "NVIDIA H100 80GB HBM3", 900, 80 << 30, 132, 227 << 10)
 # A name is raw text to the producer, and may look like the keys that follow it.

@@ -2,12 +2,12 @@ import polars as pl
 import pytest
 
 import moetrace
-from moetrace.rules.ceilings import mmvq_ceiling
+from moetrace.rules.cuda.ceilings import mmvq_ceiling
+from moetrace.rules.cuda.graphs import node_eligibility, process_blockers
+from moetrace.rules.cuda.ladder import decide, fuses_gate_up
+from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.devices import Device
 from moetrace.rules.environment import read_switches
-from moetrace.rules.graphs import node_eligibility, process_blockers
-from moetrace.rules.ladder import decide, fuses_gate_up
-from moetrace.rules.node import Node, Setup
 from moetrace.rules.producers import LUCEBOX, LUCEBOX_RENAMED, UPSTREAM, UPSTREAM_OLD_VETO
 
 H100 = Device(900)

@@ -18,9 +18,9 @@ from moetrace.instrumented.stack.router import LAYER_KERNELS
 from moetrace.instrumented.stack.shape import StackShape
 from moetrace.instrumented.telemetry import Telemetry
 from moetrace.loading.routing_file import routing_ids
+from moetrace.rules.cuda.node import Setup
 from moetrace.rules.devices import Device
 from moetrace.rules.errors import InputError
-from moetrace.rules.node import Setup
 
 HOPPER = Setup(Device(cc=900))
 

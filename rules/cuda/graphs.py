@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from moetrace.rules.ceilings import mmvq_ceiling
-from moetrace.rules.ladder import decide
-from moetrace.rules.node import Node, Setup
-from moetrace.rules.producers import UPSTREAM_OLD_VETO, Producer
-from moetrace.rules.tensor_cores import mmq_accepts
+from moetrace.rules.cuda.ceilings import mmvq_ceiling
+from moetrace.rules.cuda.ladder import decide
+from moetrace.rules.cuda.node import Node, Setup
+from moetrace.rules.cuda.tensor_cores import mmq_accepts
+from moetrace.rules.producers import Producer
 
 WARM_UP_STEPS = 1  # eager evaluations of an unchanged graph before the one that captures it
 
@@ -33,21 +33,18 @@ def node_eligibility(node: Node, setup: Setup) -> Eligibility:
 
 def path_is_eligible(quantized: bool, path: str | None, producer: Producer) -> bool | None:
     """Whether a node that takes `path` lets its step be captured."""
-    if not quantized and (producer.is_fork or producer == UPSTREAM_OLD_VETO):
+    veto = producer.backend.graph_veto
+    if not quantized and veto != "sync_fallback":
         return False
     if path is None:
         return None
-    return path == "mmvq" if producer == UPSTREAM_OLD_VETO else path != "sync_fallback"
-
-
-def minimum_cc(producer: Producer) -> int:
-    return 800 if producer.is_fork else 700
+    return path == "mmvq" if veto in ("off_mmvq", "float_or_batch") else path != "sync_fallback"
 
 
 def process_blockers(setup: Setup) -> tuple[str, ...]:
     """The gates that switch graphs off for the whole process. No graph line is printed when one fails."""
     gates = {
         "disabled_by_env": not setup.switches.graphs,
-        "architecture": not setup.device.is_amd and setup.device.cc < minimum_cc(setup.producer),
+        "architecture": not setup.device.is_amd and setup.device.cc < setup.producer.backend.graph_cc,
     }
     return tuple(code for code, fails in gates.items() if fails)

@@ -1,9 +1,9 @@
 """The widest batch that MMVQ takes, printed as `mmvq_max`."""
 
-from moetrace.rules import grouped
+from moetrace.rules.cuda import grouped
+from moetrace.rules.cuda.node import Setup
 from moetrace.rules.devices import Device
 from moetrace.rules.ggml_types import is_quantized
-from moetrace.rules.node import Setup
 
 BASE_CEILING = 8
 FORK_CEILING = 16
@@ -39,17 +39,16 @@ def mmvq_ceiling(type_name: str, setup: Setup) -> int:
         return 0
     if _raised_by_grouped(type_name, setup):
         return FORK_CEILING
-    column = _column(setup.device)
-    table = _CEILINGS if setup.producer.is_fork else _UPSTREAM_CEILINGS
+    column, backend = _column(setup.device), setup.producer.backend
+    table = _UPSTREAM_CEILINGS if backend.extra_ceilings else _CEILINGS
     ceiling = table[type_name][_COLUMNS.index(column)] if column and type_name in table else BASE_CEILING
-    moe_kernel_widens = setup.producer.is_fork and setup.switches.moe_kernel and not setup.device.is_amd
-    return FORK_CEILING if moe_kernel_widens and ceiling == BASE_CEILING and column != "Pascal" else ceiling
+    moe_kernel_widens = setup.switches.moe_kernel and not setup.device.is_amd
+    return backend.widest_mmvq if moe_kernel_widens and ceiling == BASE_CEILING and column != "Pascal" else ceiling
 
 
 def _raised_by_grouped(type_name: str, setup: Setup) -> bool:
     return (
-        setup.producer.is_fork
-        and grouped.flag_on(setup)
+        grouped.flag_on(setup)
         and grouped.type_enabled(type_name, setup)
         and type_name != "q5_0"
         and grouped.architecture_supported(setup)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from moetrace.rules import grouped
-from moetrace.rules.ceilings import BASE_CEILING, mmvq_ceiling
-from moetrace.rules.node import Node, Setup
-from moetrace.rules.tensor_cores import mmf_accepts, mmq_accepts
+from moetrace.rules.cuda import grouped
+from moetrace.rules.cuda.ceilings import BASE_CEILING, mmvq_ceiling
+from moetrace.rules.cuda.node import Node, Setup
+from moetrace.rules.cuda.tensor_cores import mmf_accepts, mmq_accepts
 
 PATHS = ("mmvq", "mmvf", "mmq", "mmf", "sync_fallback")
 VARIANTS = ("single", "grouped", "moe", "tokenwise", "generic")
@@ -24,7 +24,7 @@ class Decision:
 
 def decide(node: Node, setup: Setup) -> Decision:
     ceiling = mmvq_ceiling(node.type, setup)
-    reasons = grouped.failed_reasons(node, setup) if setup.producer.is_fork else ()
+    reasons = grouped.failed_reasons(node, setup) if "grouped" in setup.producer.features else ()
     failed = grouped.unprinted_blockers(node.quantized, node.width, ceiling) + reasons
     if node.width > ceiling:
         return Decision(path_above_mmvq(node, setup), None, None, ceiling, failed)
@@ -41,14 +41,14 @@ def path_above_mmvq(node: Node, setup: Setup) -> str | None:
 
 
 def _mmvq_variant(node: Node, setup: Setup, reasons: tuple[str, ...]) -> tuple[str, str | None]:
-    producer, switches = setup.producer, setup.switches
+    variants, switches = setup.producer.backend.variants, setup.switches
     if node.width == 1:
-        return ("legacy_moe", "width_lt_2") if producer.is_fork and producer.version == 1 else ("single", None)
-    if not producer.is_fork:
+        return ("single", None) if "single" in variants else ("legacy_moe", "width_lt_2")
+    if "grouped" not in variants:
         return "moe", None
     if not reasons:
         return "grouped", None
-    if not producer.fork_since(3):
+    if "legacy_moe" in variants:
         return "legacy_moe", reasons[0]
     if switches.tokenwise:
         return "tokenwise", reasons[0]
@@ -65,10 +65,10 @@ def fuses_gate_up(gate: Node, setup: Setup) -> bool:
         return gate.width == 1 and vector_kernel_accepts
     if not device.is_amd and device.cc <= 600:
         return False
-    if not setup.producer.is_fork:
+    if not setup.producer.backend.fuses_batches:
         return gate.width == 1
     decision = decide(gate, setup)
-    return decision.path == "mmvq" and not (setup.producer.fork_since(5) and decision.variant == "grouped")
+    return decision.path == "mmvq" and (setup.producer.backend.grouped_fuses or decision.variant != "grouped")
 
 
 def uses_stream_k(node: Node, setup: Setup) -> bool:

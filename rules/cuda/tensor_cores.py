@@ -1,13 +1,11 @@
 """Which nodes the two matrix-matrix paths, MMQ and MMF, accept. None means that a missing fact decides it."""
 
-from moetrace.rules.node import Node, Setup
+from moetrace.rules.cuda.node import Node, Setup
 
 _LEGACY_QUANTS = frozenset({"q4_0", "q4_1", "q5_0", "q5_1"})
 _K_QUANTS = frozenset({"q2_K", "q3_K", "q4_K", "q5_K", "q6_K"})
 _I_QUANTS = frozenset({"iq1_s", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs"})
 MMQ_TYPES = _LEGACY_QUANTS | _K_QUANTS | _I_QUANTS | {"q8_0", "mxfp4", "nvfp4"}
-_UPSTREAM_MMQ_TYPES = frozenset({"q1_0", "q2_0"})
-_RDNA35_MMQ_TYPES = frozenset({"q4_0_rocmfp4_fast", "q3_0_rocmfpx", "q2_0_rocmfp2"})
 
 # A fork built with GGML_CUDA_BLACKWELL_CONSUMER refuses MMQ for these on every GPU.
 REFUSED_BY_BLACKWELL_BUILD = _LEGACY_QUANTS | {"q8_0", "mxfp4", "nvfp4"}
@@ -15,9 +13,9 @@ REFUSED_BY_BLACKWELL_BUILD = _LEGACY_QUANTS | {"q8_0", "mxfp4", "nvfp4"}
 
 def mmq_accepts(node: Node, setup: Setup) -> bool | None:
     device = setup.device
-    known = MMQ_TYPES if setup.producer.is_fork else MMQ_TYPES | _UPSTREAM_MMQ_TYPES
-    if setup.producer.is_fork and device.amd_family == "RDNA3.5":
-        known |= _RDNA35_MMQ_TYPES
+    known = MMQ_TYPES | setup.producer.backend.extra_mmq_types
+    if device.amd_family == "RDNA3.5":
+        known |= setup.producer.backend.rdna35_mmq_types
     if node.type not in known:
         return False
     if device.is_amd:

@@ -3,24 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moetrace.rules.node import Node, Setup
-from moetrace.rules.producers import Producer
+from moetrace.rules.cuda.node import Node, Setup
 
 MIN_WIDTH = 2
 MAX_WIDTH = 16
 MAX_PAIRS = 256
-
-_TYPE_BITS = {"q4_K": 1, "q5_K": 4, "q6_K": 2, "q4_0": 4, "q8_0": 4}
-_TYPE_BITS_V6 = _TYPE_BITS | {"q2_0_rocmfp2": 8, "q3_0_rocmfpx": 8 | 32, "q4_0_rocmfp4_fast": 16, "q5_0": 64}
-
-
-def type_bits(producer: Producer) -> dict[str, int]:
-    """The types that have a grouped kernel, each with its bits in the type mask."""
-    return _TYPE_BITS_V6 if producer.fork_since(6) else _TYPE_BITS
-
-
-def default_type_mask(producer: Producer) -> int:
-    return 71 if producer.fork_since(6) else 7
 
 
 def flag_on(setup: Setup) -> bool:
@@ -30,12 +17,12 @@ def flag_on(setup: Setup) -> bool:
 def type_enabled(type_name: str, setup: Setup) -> bool:
     mask = setup.switches.grouped_types
     if mask is None:
-        mask = default_type_mask(setup.producer)
-    return bool(mask & type_bits(setup.producer).get(type_name, 0))
+        mask = setup.producer.backend.grouped_mask
+    return bool(mask & setup.producer.backend.grouped_types.get(type_name, 0))
 
 
 def architecture_supported(setup: Setup) -> bool:
-    return setup.device.cc >= 750 or (setup.producer.fork_since(4) and setup.device.is_rdna3_or_4)
+    return setup.device.cc >= 750 or (setup.producer.backend.grouped_on_rdna and setup.device.is_rdna3_or_4)
 
 
 def device_selected(setup: Setup) -> bool:
@@ -44,7 +31,7 @@ def device_selected(setup: Setup) -> bool:
 
 def _outside_q5_0_shape(node: Node, setup: Setup) -> bool:
     """Version 6 groups q5_0 in a single shape."""
-    if node.type != "q5_0" or not setup.producer.fork_since(6):
+    if node.type != "q5_0" or "q5_0" not in setup.producer.backend.grouped_types:
         return False
     shape = (setup.device.cc, node.width, node.top_k, node.k or 704, node.rows or 2816)
     return shape != (860, 16, 8, 704, 2816) or node.fused
@@ -61,7 +48,10 @@ REASON_GATES = (
     Gate("pairs_gt_256", lambda node, _: node.width <= MAX_WIDTH and node.pairs > MAX_PAIRS),
     Gate("flag_off", lambda _, setup: not flag_on(setup)),
     Gate("unsupported_type", lambda node, setup: node.quantized and not type_enabled(node.type, setup)),
-    Gate("unsupported_arch", lambda _, setup: setup.producer.fork_since(4) and not architecture_supported(setup)),
+    Gate(
+        "unsupported_arch",
+        lambda _, setup: setup.producer.backend.grouped_on_rdna and not architecture_supported(setup),
+    ),
     Gate("device_filtered", lambda _, setup: not device_selected(setup)),
     Gate("dispatch_rejected", _outside_q5_0_shape),
 )

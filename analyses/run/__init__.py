@@ -1,0 +1,129 @@
+"""What a capture tells of the process behind it, typed. It is derived from the stored frames alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import polars as pl
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.run.facts import Facts, read_facts
+from moetrace.analyses.run.model import Model, read_model
+from moetrace.analyses.run.producer import identify
+from moetrace.analyses.verdicts import Basis, Evidence
+from moetrace.rules.devices import Device
+from moetrace.rules.environment import PREFIXES, RENAMED_VARIABLES, Switches, other_spelling, read_switches
+from moetrace.rules.producers import Producer
+
+__all__ = ["Run", "read_run"]
+
+
+@dataclass(frozen=True)
+class Run:
+    """None is unknown.
+
+    `candidates` are the rows of `PRODUCERS` that the input allows, and `producer` is the likeliest, or `UNKNOWN`.
+    `environment` and `flags` lack what is `disputed` between the runs of a capture, and are otherwise complete only
+    if `environment_known`.
+    """
+
+    producer: Producer
+    candidates: tuple[Producer, ...]
+    model: Model
+    device: Device | None
+    environment: Mapping[str, str]
+    flags: Mapping[str, str]
+    disputed: frozenset[str]
+    environment_known: bool
+    facts: Facts
+    trace: str | None
+    foreign_trace: bool
+
+    def has(self, feature: str) -> bool | None:
+        """Whether the build has a fast path."""
+        answers = {feature in row.features for row in self.candidates}
+        return answers.pop() if len(answers) == 1 else None
+
+    def reads(self, variable: str) -> bool:
+        """Whether advice may name a variable."""
+        return all(variable in row.variables for row in self.candidates)
+
+    @property
+    def prefix(self) -> str | None:
+        """The spelling of the lucebox fork's variables, if the capture settles it."""
+        prefixes = {row.variable_prefix for row in self.candidates}
+        return (prefixes.pop() or None) if len(prefixes) == 1 else None
+
+    @property
+    def switches(self) -> Switches:
+        """Where the spelling is unknown, either counts."""
+        prefix = self.producer.variable_prefix
+        values = {prefix + name: found[1] for name in RENAMED_VARIABLES if (found := self.setting(name))}
+        others = {name: value for name, value in self.environment.items() if other_spelling(name) is None}
+        return read_switches(others | values, self.producer)
+
+    @property
+    def setting_basis(self) -> Basis:
+        return "derived" if self.prefix else "suspected"
+
+    def setting(self, renamed: str) -> tuple[str, str] | None:
+        """The full name and value of a variable that has two spellings, if it is set."""
+        names = (prefix + renamed for prefix in ([self.prefix] if self.prefix else PREFIXES))
+        return next(((name, self.environment[name]) for name in names if name in self.environment), None)
+
+    def spelled(self, renamed: str, value: str | None = None) -> str:
+        suffix = renamed if value is None else f"{renamed}={value}"
+        old, new = PREFIXES
+        return self.prefix + suffix if self.prefix else f"{old}{suffix} ({new}{suffix} in newer builds)"
+
+    def evidence(self, file: str | None, line: int | None) -> tuple[Evidence, ...]:
+        if file and line is not None:
+            return (Evidence(file, line),)
+        return (Evidence(self.trace),) if self.trace else ()
+
+
+_RUNS: WeakKeyDictionary[Frames, Run] = WeakKeyDictionary()
+
+
+def read_run(frames: Frames) -> Run:
+    if frames not in _RUNS:
+        _RUNS[frames] = _read(frames)
+    return _RUNS[frames]
+
+
+def _read(frames: Frames) -> Run:
+    facts = read_facts(frames.facts)
+    other_run = "different_runs" in frames.notes["code"]  # then the report's environment is not the log's
+    settings = frames.settings.filter(pl.col("source") != "report") if other_run else frames.settings
+    values = _values(settings)
+    environment = {name: value for name, value in values.items() if not name.startswith("-")}
+    traces = frames.sources.filter(kind="trace")["file"]
+    return Run(
+        *identify(frames, facts, environment),
+        model=read_model(facts),
+        device=_device(frames),
+        environment=environment,
+        flags={name: value for name, value in values.items() if name not in environment},
+        disputed=frozenset(settings["name"]) - values.keys(),
+        environment_known=facts.environment_logged or (facts.environment_recorded and not other_run),
+        facts=facts,
+        trace=traces[0] if len(traces) else None,
+        foreign_trace=not (frames.kernels.is_empty() or facts.ggml_kernels or frames.decisions.height),
+    )
+
+
+def _values(settings: pl.DataFrame) -> dict[str, str]:
+    """An option overrides the log, and the log the report. A name whose value differs between runs is left out."""
+    values: dict[str, str] = {}
+    for source in ("report", "log", "option"):
+        rows = settings.filter(source=source).unique(["name", "value"], maintain_order=True)
+        values |= dict(rows.filter(pl.col("name").is_unique()).select("name", "value").iter_rows())
+    return values
+
+
+def _device(frames: Frames) -> Device | None:
+    """The architecture, if all devices in use share it."""
+    devices = frames.devices.filter(pl.col("cc").is_not_null() | pl.col("gfx").is_not_null())
+    in_use = devices.filter(pl.col("device").is_in(frames.decisions["device"].drop_nulls().unique().implode()))
+    kinds = (in_use if in_use.height else devices).select(pl.col("cc").fill_null(0), "gfx").unique()
+    return Device(*kinds.row(0)) if kinds.height == 1 else None

@@ -1,0 +1,141 @@
+"""Which rows of `PRODUCERS` a capture allows. Each piece of evidence narrows them, the strongest first."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from moetrace.analyses import kernel_names
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.run.facts import Facts
+from moetrace.parsers.signs import KNOWN
+from moetrace.rules.environment import PREFIXES
+from moetrace.rules.producers import LUCEBOX, PRODUCERS, UNKNOWN, Producer
+
+_Test = Callable[[Producer], bool]
+
+# `facts` keeps the name under which it was first stored.
+_STORED_NAMES = {"upstream": "llama.cpp"}
+# A kernel's family and number of template arguments: the producer, and its version where that settles it.
+# The first match wins. Upstream and lucebox both have a `moe` of three arguments, so `vec_q` comes before it.
+_KERNEL_SIGNS = {
+    ("own", None): ("lucebox", 3),
+    ("vec_q", 10): ("lucebox", 6),
+    ("moe", 7): ("lucebox", 6),
+    ("grouped", 6): ("lucebox", 6),
+    ("grouped", None): ("lucebox", 3),
+    ("vec_q", 7): ("lucebox", 3),
+    ("vec_q", 5): ("upstream", 2),
+    ("mmq", 5): ("upstream", 3),
+    ("moe", 2): ("upstream", None),
+    ("quantize_mmq", 2): ("upstream", None),
+}
+_IK_KERNELS = r"^(iqk_|fused_mul_mat_vec_q$|mul_mat_q_id$|mul_mat_q_stream_k_fixup_id$|mul_multi_add_f32$)"
+_IK_FIELDS = frozenset({"fused_moe", "mla_attn", "attn_max_batch", "repack", "fmoe", "mla", "amb", "rtr", "ser"})
+_IK_TYPES_AND_TESTS = re.compile(r"(?i)_r(4|8|16)\b|\biq\d_k[stl]*\b|\dtg\d+@pp|^tg\d+@pp")
+_UPSTREAM_FIELDS = frozenset({"n_cpu_moe", "cpu_mask", "poll", "no_op_offload", "load_mode", "fit_target", "no_host"})
+_BEYOND_IK_BUILDS = 6000
+_LEAST_BUILD = 1000  # a shallow clone or a source archive counts 0 or a few commits
+
+
+def of_kernels(names: pl.DataFrame) -> tuple[str, int | None] | None:
+    """The producer and version that decoded kernel names show, as `facts` stores them."""
+    counts = set(names.select("family", "arguments").iter_rows())
+    if names["base"].str.contains(_IK_KERNELS).any():
+        return "ik_llama.cpp", None
+    counts |= {(family, None) for family, _ in counts}
+    named = next((producer for key, producer in _KERNEL_SIGNS.items() if key in counts), None)
+    if ("moe", 3) in counts and named is None and ("vec_q", 4) in counts:
+        return "lucebox", 3
+    if named and named[0] == "upstream" and ("moe", 3) in counts:
+        return "upstream", 3
+    # Four arguments are upstream of before the graph gate changed.
+    return ("upstream", 1) if named == ("upstream", None) and ("vec_q", 4) in counts else named
+
+
+def identify(frames: Frames, facts: Facts, environment: Mapping[str, str]) -> tuple[Producer, tuple[Producer, ...]]:
+    """The likeliest producer, and all that are possible. Evidence that contradicts stronger evidence is ignored."""
+    signs = [KNOWN[code] for code in facts.signs if code in KNOWN]
+    build = next((n for n in (*facts.signs.values(), *_table_builds(frames)) if n and n >= _LEAST_BUILD), None)
+    since = max((sign.since for sign in signs if sign.since), default=None)
+    before = min((sign.before for sign in signs if sign.before), default=None)
+    if since and before and since >= before:  # the logs of several builds
+        since = before = None
+    rows = PRODUCERS
+    for test in _of_family(frames, facts, build):
+        rows = tuple(filter(test, rows)) or rows
+    if build and all(row.name == "llama.cpp" for row in rows):
+        since, before = build, build + 1
+    for test in _of_version(facts, environment, since, before):
+        rows = tuple(filter(test, rows)) or rows
+    names = {row.name for row in rows}
+    if len(names) > 1 and names != {"llama.cpp", "lucebox"}:  # the fork's library prints llama.cpp's lines
+        return UNKNOWN, rows
+    alike = [row for row in rows if row.name == rows[0].name]
+    since = max(filter(None, (since, alike[0].since)), default=None)
+    before = min(filter(None, (before, alike[-1].before)), default=None)
+    wrapper = next((sign.wrapper for sign in signs if sign.wrapper), None)
+    return replace(rows[0], since=since, before=before, build=build, wrapper=wrapper), rows
+
+
+def _named(*names: str) -> _Test:
+    return lambda row: row.name in names
+
+
+def _of_family(frames: Frames, facts: Facts, build: int | None) -> Iterator[_Test]:
+    if facts.environment_logged or _is_own(frames):
+        yield _named("moetrace")
+    summarised = pl.concat([frames.kernel_summary["name"], frames.profiled_launches["name"]]).unique()
+    for name, _ in filter(None, (*facts.producers, len(summarised) and of_kernels(kernel_names.decode(summarised)))):
+        yield _named(_STORED_NAMES.get(name, name))
+    signs = [sign for code, sign in KNOWN.items() if code in facts.signs]
+    features = {sign.feature for sign in signs if sign.feature}
+    yield lambda row: features <= row.features
+    yield from (_named(*sign.names) for sign in signs if "llama.cpp" not in sign.names)
+    yield from _of_tables(frames.benchmarks)
+    yield from (_named(*sign.names) for sign in signs)
+    if facts.commits or (build and build >= _BEYOND_IK_BUILDS):
+        yield _named("llama.cpp")
+
+
+def _is_own(frames: Frames) -> bool:
+    """Only the instrumented kernels print every gate that failed."""
+    if frames.decisions["failed"].count() or "moetrace" in frames.cache_messages.filter(kind="load")["detail"]:
+        return True
+    return frames.kernels["short_name"].head(1000).str.starts_with("moetrace_").any()
+
+
+def _of_tables(benchmarks: pl.DataFrame) -> Iterator[_Test]:
+    if benchmarks.is_empty():
+        return
+    fields = set(benchmarks["parameters"].explode().drop_nulls().struct.field("name"))
+    words = pl.concat([benchmarks["model"], benchmarks["test"]]).drop_nulls().unique()
+    if fields & _IK_FIELDS or any(map(_IK_TYPES_AND_TESTS.search, words)):
+        yield _named("ik_llama.cpp")
+    elif fields & _UPSTREAM_FIELDS:
+        yield _named("llama.cpp", "lucebox")
+
+
+def _table_builds(frames: Frames) -> list[int]:
+    numbers = frames.benchmarks.get_column("build_number", default=pl.Series([])).drop_nulls().unique()
+    return numbers.to_list() if len(numbers) == 1 else []
+
+
+def _of_version(facts: Facts, environment: Mapping[str, str], since: int | None, before: int | None) -> Iterator[_Test]:
+    yield lambda row: not ((since and row.has_build(since) is False) or (before and row.has_build(before)))
+    name, version = facts.producers[0] if facts.producers else (None, None)
+    if name == "upstream" and version and version > 1:
+        yield lambda row: row.version >= version
+    if name != "lucebox":
+        yield lambda row: row.name != "lucebox" or row.version >= LUCEBOX.version
+        return
+    # The log tag is the same under both spellings. The variable that switched it on is not.
+    switched_on = [prefix for prefix in PREFIXES if environment.get(f"{prefix}MMID_TELEMETRY", "0") != "0"]
+    early_kernels = len(facts.producers) > bool(facts.telemetry) and facts.producers[-1][1] == LUCEBOX.version
+    earliest = version or LUCEBOX.version
+    if facts.telemetry and len(switched_on) == 1:
+        yield lambda row: row.variable_prefix == switched_on[0]
+    elif early_kernels or ("graph" in facts.telemetry and earliest < 5):
+        yield lambda row: row.variable_prefix == LUCEBOX.variable_prefix
+    yield lambda row: row.version >= earliest

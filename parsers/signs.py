@@ -1,0 +1,93 @@
+"""The lines that tell which program wrote a log, and from which range of builds. They become rows of `facts`."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from moetrace.parsers.schemas import conform, empty
+
+
+@dataclass(frozen=True)
+class Sign:
+    """A line with `marker` is kept and tried with `pattern`, whose group, if it has one, is the build number.
+
+    `names` are the producers that print it. `since` and `before` are llama.cpp's builds, and `feature` is
+    a fast path that only some forks have.
+    """
+
+    marker: str
+    pattern: str
+    names: tuple[str, ...]
+    since: int | None = None
+    before: int | None = None
+    wrapper: str | None = None
+    feature: str | None = None
+
+
+_IK = ("ik_llama.cpp",)
+_PROGRAMS = ("llama.cpp",)
+_LIBRARY = ("llama.cpp", "lucebox")  # lucebox holds a copy of the library, and has a server of its own
+_SINCE_2024 = ("llama.cpp", "ik_llama.cpp")  # ik_llama.cpp kept the lines that llama.cpp had when it forked
+
+KNOWN = {
+    "ik_context": Sign("fused_moe", r": fused_moe\s*=", _IK),
+    "ik_attention": Sign("mla_attn", r": mla_attn\s*=", _IK),
+    "ik_override": Sign("Tensor ", r"Tensor \S+ .*buffer type overridd?en", _IK),
+    "ik_scheduling": Sign("only_active_experts", "only_active_experts", _IK),
+    "ik_repacking": Sign("= Repacked ", r"= Repacked \d+ tensors", _IK),
+    "ik_simd": Sign("HAVE_FANCY_SIMD", "HAVE_FANCY_SIMD", _IK),
+    "ik_server": Sign(" tid=", r'INFO \[.*\| tid="\w+" timestamp=(?:17[3-9]|1[89]\d)\d{7}', _IK),  # dated after 2024-10
+    "old_build": Sign("build", r"(?:main: build = |build info .* build=)(\d+)", _SINCE_2024),
+    "old_loader": Sign("llm_load_tensors", "llm_load_tensors: ", _SINCE_2024),
+    "old_timings": Sign(" time ", "llama_print_timings: |generation eval time", _SINCE_2024),
+    "server": Sign("print_timing", r"slot print_timing: ", _SINCE_2024),
+    "build": Sign(
+        "build", r"(?:build:? |build_info: b|\(build |build\s+: b)(\d+)(?: \(\w+\) with|-\w+|, commit)", _PROGRAMS
+    ),
+    "server_timings": Sign(" time ", r"slot print_timing: .*\| +(?:prompt eval|eval|total) time", _PROGRAMS),
+    "verbosity": Sign("verbosity = ", r"common_params_print_info: verbosity = ", _PROGRAMS, 9151),
+    "cli_speeds": Sign("[ Prompt: ", r"\[ Prompt: .* t/s", _PROGRAMS),
+    "acceptance": Sign("draft acceptance", r"draft acceptance = ", _PROGRAMS, 9230),
+    "progress": Sign("tg_3s", r"n_gen = .* tg_3s = ", _PROGRAMS, 10406),
+    "fit": Sign("common_fit_params", "common_fit_params: ", _PROGRAMS, 8865),
+    "early_fit": Sign("llama_params_fit", "llama_params_fit(?:_impl)?: ", _LIBRARY, 7407, 8865),
+    "ollama": Sign("ollama", r"\bollama(?:\[\d+\]|[/\\]| runner)", _PROGRAMS, wrapper="ollama"),
+    "ollama_server": Sign(".go:", r"source=\w+\.go:\d+ msg=", _PROGRAMS, wrapper="ollama"),
+    "koboldcpp": Sign("Kobold", "Welcome to KoboldCpp|Kobold API", _PROGRAMS, wrapper="koboldcpp"),
+    "koboldcpp_timings": Sign("CtxLimit", r"CtxLimit: ?\d+/", _PROGRAMS, wrapper="koboldcpp"),
+    "buffers": Sign("model buffer size", "model buffer size", _LIBRARY),
+    "timings": Sign(" time ", "(?:llama_perf_context|common_perf)_print: ", _LIBRARY),
+    "early_splits": Sign("graph splits", "llama_context: graph splits", _LIBRARY, None, 7746),
+    "splits": Sign("graph splits", "sched_reserve: graph splits", _LIBRARY, 7746),
+    "mmap": Sign("(mmap = ", r"\(mmap = \w+\)", _LIBRARY, None, 7668),
+    "direct_io": Sign("(mmap = ", r"\(mmap = \w+, direct_io = ", _LIBRARY, 7668, 10105),
+    "load_mode": Sign("(load_mode = ", r"\(load_mode = ", _LIBRARY, 10105),
+    "no_mmap_advice": Sign("consider using", "consider using --no-mmap", _LIBRARY, 8583, 10441),
+    "load_mode_advice": Sign("consider using", "consider using --load-mode", _LIBRARY, 10441),
+    "cache_fork": Sign(
+        "moe-", "moe-(?:cache-phase|grouped|early-router)", _PROGRAMS, feature="expert_cache"
+    ),
+    "cache_buffer": Sign("MoE_Cache", "MoE_Cache", _PROGRAMS, feature="expert_cache"),
+    "lucebox_server": Sign("[dflash", r"\[dflash", ("lucebox",)),
+    "lucebox_graphs": Sign("[cuda-graph-", r"\[cuda-graph-(?:stats|diff)\]", ("lucebox",)),
+}
+MARKERS = tuple(dict.fromkeys(sign.marker for sign in KNOWN.values()))
+SIGNS = r"\bbuild_info: b[0-9]+-"
+SCHEMAS: dict[str, pl.Schema] = {}
+
+
+def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """A fact named `sign` for the first line of each: `text` is its key in `KNOWN`, `value` the build it states."""
+    text = pl.col("text")
+    firsts = lines.select(
+        text.str.contains(sign.pattern).arg_true().first().alias(code) for code, sign in KNOWN.items()
+    )
+    found = [
+        lines[row].with_columns(
+            value=text.str.extract(f"{KNOWN[code].pattern}()").cast(pl.Int32, strict=False), text=pl.lit(code)
+        )
+        for code, row in firsts.row(0, named=True).items()
+        if row is not None
+    ]
+    facts = empty("facts")
+    return {"facts": conform(pl.concat(found).with_columns(name=pl.lit("sign")), facts.schema) if found else facts}

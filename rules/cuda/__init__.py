@@ -1,0 +1,1 @@
+"""What the CUDA backends decide for an expert matmul: ladders, ceilings and graphs."""

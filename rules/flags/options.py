@@ -55,6 +55,9 @@ class Options:
     swa_full: bool | None = None
     moe_cache_mib: int | None = None
     expert_cache_slots: int | None = None
+    early_router: bool | None = None
+    verbosity: int | None = None
+    experimental_logs: bool | None = None
     draft_model: str | None = None
     spec_type: str | None = None
     draft_max: int | None = None

@@ -125,6 +125,10 @@ FLAGS = (
     _flag("--swa-full", "swa_full", _ON, "SWA_FULL", 5429, None),
     _flag("--moe-cache-mib", "moe_cache_mib", whole(0), "MOE_CACHE_MIB", 10548, None),
     _flag("--moe-expert-cache-size", "expert_cache_slots", whole(0), "MOE_EXPERT_CACHE_SIZE", 0, None),
+    _flag("--moe-early-router", "early_router", _ON, "", 0, None),
+    # What the log shows
+    _flag("--verbosity -lv --log-verbosity", "verbosity", whole(0), "LOG_VERBOSITY"),
+    _flag("--experimental-logs", "experimental_logs", _ON, "", 0, None),
     # Speculation
     _flag("--model-draft -md --spec-draft-model", "draft_model", str, "SPEC_DRAFT_MODEL", private=True),
     _flag("--hf-repo-draft -hfd -hfrd --spec-draft-hf", "draft_model", str, "SPEC_DRAFT_HF_REPO", 4519, None, True),

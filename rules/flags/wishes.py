@@ -5,10 +5,26 @@ A wish is None where the producer may lack a way to ask for it.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from moetrace.rules.flags.options import DEFAULT_BATCH
-from moetrace.rules.flags.table import BY_SPELLING, IK
-from moetrace.rules.flags.values import ALL_LAYERS
+from moetrace.rules.flags.options import DEFAULT_BATCH, Options
+from moetrace.rules.flags.reading import options_of, pick_flags
+from moetrace.rules.flags.table import BY_SPELLING, BY_VARIABLE, IK
+from moetrace.rules.flags.values import ALL_LAYERS, AUTO_LAYERS
+
+_WITHOUT: dict[str, Any] = {
+    "overrides": (),
+    "n_gpu_layers": AUTO_LAYERS,
+    "load_mode": "mmap",
+    "op_offload": True,
+    "offload_min_batch": 32,
+    "kv_offload": True,
+    "no_pinned": False,
+    "no_host": False,
+    "run_time_repack": False,
+    "draft_model": "",
+    "spec_type": "none",
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,12 @@ class Wish:
 
     def __add__(self, other: "Wish") -> "Wish":
         return Wish(self.args + other.args, self.env | other.env, self.drop + other.drop)
+
+    def options(self) -> Options:
+        """What it changes. An option whose flag is dropped is at its default."""
+        dropped = (flag.option for name in self.drop if (flag := BY_SPELLING.get(name) or BY_VARIABLE.get(name)))
+        defaults = Options(**{option: _WITHOUT[option] for option in dropped if option in _WITHOUT})
+        return defaults | options_of((setting.name, setting.text) for setting in pick_flags(self.args, self.env))
 
 
 def no_mmap(producer: str | None, build: int | None) -> Wish:

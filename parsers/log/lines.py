@@ -25,18 +25,18 @@ class Chunk:
 
 def sort_lines(text: str, bodies: pl.Categories, markers: Sequence[str]) -> Chunk:
     """Of the lines without the tag, only those that hold one of `markers` are kept."""
-    lines = wrappers.unwrapped(text)
+    frame = wrappers.log_lines(text)
     if "{" in text and "moetrace" in text:
-        lines = json_lines.as_text(lines)
-    frame = lines.to_frame().with_row_index("line", 1)
+        frame = frame.with_columns(json_lines.as_text(frame["text"]))
+    lines = frame["text"]
     tagged = lines.str.contains(TAG, literal=True)
     telemetry = _split_off_keys(_after_tag(frame.filter(tagged)))
-    others = frame.filter(~tagged)
+    others = frame.filter(~tagged).filter(pl.col("text").str.contains_any(list(markers)))
     return Chunk(
-        len(lines),
+        frame["line"][-1],
         telemetry.with_columns(pl.col("body").cast(pl.Categorical(bodies))),
-        _compacted(others.filter(pl.col("text").str.contains_any(list(markers)))),
-        lines[-1] if len(lines) else "",
+        others.with_columns(text=wrappers.cleaned(others["text"])),
+        lines[-1],
     )
 
 
@@ -62,8 +62,3 @@ def _split_off_keys(telemetry: pl.DataFrame) -> pl.DataFrame:
             value = tail.cast(pl.Int64, strict=False)
             telemetry = telemetry.with_columns(head.zip_with(value.is_not_null(), body).alias("body"), value.alias(key))
     return telemetry
-
-
-def _compacted(lines: pl.DataFrame) -> pl.DataFrame:
-    """A copy, since a filtered string column keeps its whole chunk alive. Markdown leaves its marks at the end."""
-    return lines.with_columns(pl.col("text").str.strip_chars_end(" \t\r*`") + "")

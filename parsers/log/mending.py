@@ -82,11 +82,12 @@ def _pieces(line: str) -> list[str]:
 def _lines_from(chunks: Iterable[str], firsts: pl.Series) -> Iterator[tuple[int, str]]:
     wanted = pl.concat([firsts + offset for offset in range(_REACH + 1)]).unique().sort()
     before = 0
-    for text in chunks:
+    for text in wrappers.at_line_ends(chunks):
         count = text.count("\n") + (not text.endswith("\n"))
         here, wanted = wanted.filter(wanted <= before + count), wanted.filter(wanted > before + count)
         if len(here):
-            lines = wrappers.unwrapped(text).gather(here - before - 1, null_on_oob=True).fill_null("")
+            by_number = wrappers.log_lines(text).unique("line", keep="first", maintain_order=True)["text"]
+            lines = by_number.gather(here - before - 1, null_on_oob=True).fill_null("")
             yield from zip(here, wrappers.without_prefix(lines), strict=True)
         if wanted.is_empty():
             return

@@ -29,7 +29,7 @@ _TOKENS = r" /\s*(?<tokens>[0-9]+)\s+[rt]"  # runs or tokens: a number that ends
 _TIMINGS = {
     "load": rf"load{_TIME}",
     "prompt": rf"prompt eval{_TIME}{_TOKENS}",
-    "decode": rf"(?:^|[:|\]>] ?|\s\s)eval{_TIME}{_TOKENS}",  # padded to the width of "prompt eval"
+    "decode": rf"(?:^|[:|\]>] ?|\s\s|generation |[0-9] I )eval{_TIME}{_TOKENS}",  # padded to the width of "prompt eval"
     "generation": r"\[stats\] generated=(?<tokens>\d+)\s+decode_ms=(?<time_ms>[\d.]+)",
     "total": rf"total{_TIME}{_TOKENS}",
 }
@@ -59,6 +59,9 @@ SIGNS = (
     r"(?-u)\b(?:llama|llm|ggml|common|gguf)_\w+: |\b(?:srv|slot|cmn) +[\w:]+: "
     r"|\b(?:main|print_info|load_tensors|system_info): |\[dflash|\bollama\["
     r"|\bllama-server[!-~]*: |\[cuda-graph-|CUDA [Gg]raph (?:warmup|id)"
+    r"|\beval time += +[0-9.,]+ ms / +[0-9]+ (?:tokens|runs)|## SPLIT #[0-9]+: |\bllm_load_|\bINFO \[ *[a-z_]+\] "
+    r"|\b[0-9]+\.[0-9]{2}\.[0-9]{3}\.[0-9]{3} [DIWE] |\blevel=[A-Z]+ source=(?:server|ggml|sched|device|runner)\.go:"
+    r"|Welcome to KoboldCpp|\bCtxLimit: ?[0-9]+/|\b(?:CUDA|ROCm) error: |GGML_ASSERT\([ -~]*\) failed"
 )
 
 

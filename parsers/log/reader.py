@@ -1,6 +1,5 @@
 """Reads a log of any size into its telemetry and the other lines that matter."""
 
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +9,10 @@ import polars as pl
 
 from moetrace.parsers import line_readers
 from moetrace.parsers.line_readers import holding
-from moetrace.parsers.log import json_lines, marks, mending, wrappers
+from moetrace.parsers.log import endings, json_lines, marks, mending, wrappers
 from moetrace.parsers.log.lines import Chunk, sort_lines
 from moetrace.parsers.log.marks import Telemetry
-from moetrace.parsers.log.telemetry import CUT_OR_SPLIT, TAG, lacks_reason
+from moetrace.parsers.log.telemetry import CUT_OR_SPLIT, lacks_reason
 from moetrace.parsers.schemas import SCHEMAS, conform
 from moetrace.rules.errors import InputError
 
@@ -22,7 +21,6 @@ MAX_MESSAGE_BYTES = 1 << 30  # of the lines beside the telemetry that are kept
 
 _BYTES_OF_A_ROW = 64
 _START_CHARACTERS = 1 << 20
-_CUT_START = re.compile(r'^\{"(?:log|moe)[^}]*$|' + "|".join(f"{re.escape(TAG[:end])}$" for end in range(2, len(TAG))))
 _MARKERS = (*line_readers.MARKERS, *mending.MARKERS)
 _WORKERS = 2
 
@@ -72,18 +70,17 @@ def read_log(chunks: Iterable[str], file: str) -> Log:
         read, others = _with_mended(found, read, mending.mend(chunks, read, loose), bodies)
     if found.last_line and _lacks_its_end(read, found.lines):
         read = _with_unread(replace(read, marks=read.marks.head(-1)), [found.lines])
-    cut = bool(found.last_line) and (
-        found.lines in read.unread["line"] or bool(_CUT_START.search(found.last_line[-4096:]))
-    )
     recognised = bool(read.marks.height or read.unread.height) or has_log_signs(found.start)
     recognised = recognised or others["text"].str.contains(line_readers.SIGNS).any()
     unread = conform(read.unread.with_columns(file=pl.lit(file)), SCHEMAS["unread_lines"])
     others = others.select(file=pl.lit(file), line="line", text="text")
+    others, cut = endings.without_cut_part(others, found.lines, found.last_line)
+    cut = cut or (bool(found.last_line) and found.lines in read.unread["line"])
     return Log(file, read.marks, read.kinds, unread, others, recognised, cut)
 
 
 def has_log_signs(text: str) -> bool:
-    return wrappers.unwrapped(text or " ").str.contains(f"{line_readers.SIGNS}|{json_lines.MARKER}").any()
+    return wrappers.unwrapped(text or " ")["text"].str.contains(f"{line_readers.SIGNS}|{json_lines.MARKER}").any()
 
 
 def other_frames(logs: Sequence[Log]) -> dict[str, pl.DataFrame]:
@@ -108,7 +105,7 @@ def _sorted_chunks(texts: Iterable[str], bodies: pl.Categories) -> Iterator[tupl
 def _sorted(chunks: Iterable[str], bodies: pl.Categories, file: str) -> _Sorted:
     tagged, others = [], []
     lines, kept_bytes, start, last_line = 0, 0, "", ""
-    for text, chunk in _sorted_chunks(chunks, bodies):
+    for text, chunk in _sorted_chunks(wrappers.at_line_ends(chunks), bodies):
         start = start or text[:_START_CHARACTERS]
         renumbered = pl.col("line").cast(pl.Int64) + lines
         tagged.append(chunk.telemetry.with_columns(renumbered))

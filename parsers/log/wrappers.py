@@ -1,15 +1,16 @@
 """Takes off what terminals, log collectors and web pages put around a program's lines. No line changes its number."""
 
-import json
+import re
+from collections.abc import Iterable, Iterator
 
 import polars as pl
+
+from moetrace.parsers.log import folds, records
 
 # Colour codes as a terminal gets them, and as syslog, `cat -v` and a lossy paste spell them.
 _COLOUR = r"(?:\x1b|#033|\^\[|\\u001b|\\x1b|\\033|\\e|\u{241b})\[[0-9;?]*[A-Za-z]"
 _MARKDOWN_ESCAPE = r"\\([_\[\]*()<>=#+.-])"
 _PASTED = {"\u00a0": " ", "&nbsp;": " ", "&#x20;": " ", "&gt;": ">", "&lt;": "<", "&quot;": '"'}
-_DOCKER_RECORD = r'\{\s*"(?:log|stream|time)"\s*:.*\}'
-_JOURNAL_MESSAGE = r'"MESSAGE"\s*:\s*("(?:[^"\\]|\\.)*"|\[[0-9, ]*\])'
 
 _ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.,]+(?:Z|[+-][0-9:]+)"
 _COLLECTOR_PREFIXES = (
@@ -20,65 +21,91 @@ _COLLECTOR_PREFIXES = (
     rf"(?:[^\t]+\t[^\t]+\t)?\x{{feff}}?{_ISO_TIME}",  # docker logs -t, GitHub Actions, gh run view --log
     rf"\[(?:{_ISO_TIME}|[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})\]",  # Jenkins
     r"[a-z][a-z0-9_.-]*[-_][0-9]+ +\|",  # Docker Compose
+    r"\[[ 0-9]{5}\]",  # llama-server as a router, before a child's lines
     r">",  # a quotation in Markdown
 )
 _COLLECTOR_PREFIX = rf"^(?:(?:{'|'.join(_COLLECTOR_PREFIXES)})(?: |$))+"
+# (a literal of the line, what to replace, what to keep of it)
+_INSIDE_LINES = (
+    ("node #", f"{folds.CLOCK} D ?", ""),  # GGML_SCHED_DEBUG prints a line in fragments, each with a prefix
+    ("## SPLIT #", f"{folds.CLOCK} D ?", ""),
+    ('msg="', r'^.*level=.* msg="([a-z]+_[a-z_]+: .*?)(?:\\n)?"(?: [a-z_.]+=.*)?$', "$1"),  # ollama quotes some lines
+)
+_GOES_ON = re.compile(r'(?:(?<!\\n)"\}| )\r?\n\Z')  # a record with a fragment, or a line folded at a word
+_MOST_PARTS = 64
+
+_TEXT = pl.col("text")
 
 
-def unwrapped(text: str) -> pl.Series:
-    """The lines of `text`. Each step is skipped after a search for one character, which is all a clean log pays."""
+def unwrapped(text: str) -> pl.DataFrame:
+    """`line` and `text`, with at least one row for each line.
+
+    Each step is skipped after a search for one character, which is all that a clean log pays.
+    """
     if "\0" in text:  # the hole of a rotated log, or UTF-16 that PowerShell appended to other text
         text = text.replace("\0", "") or " "
-    lines = pl.read_lines(text.encode(), name="text").to_series()
+    lines = pl.read_lines(text.encode(), name="text").with_row_index("line", 1)
     if "{" in text:
-        lines = _out_of_records(lines, text)
-    if "\x1b" in text or any(mark[0] in text and mark in text for mark in ("\\", "#033", "^[", "\u241b")):
-        lines = lines.str.replace_all(_COLOUR, "")
+        lines = lines.with_columns(text=records.out_of_collectors(lines["text"], text))
+        if '"msg' in text:
+            lines = records.out_of_llama_records(lines)
+    if "\x1b" in text or any(mark[0] in text and mark in text for mark in ("\\", "#033", "^[", "\u241b", '"MESSAGE"')):
+        lines = lines.with_columns(_TEXT.str.replace_all(_COLOUR, ""))
     if "\\" in text and "\\_" in text:
-        lines = lines.str.replace_all(_MARKDOWN_ESCAPE, "$1")
+        lines = lines.with_columns(_TEXT.str.replace_all(_MARKDOWN_ESCAPE, "$1"))
     if "\u00a0" in text or "&" in text:
-        lines = lines.str.replace_many(_PASTED)
+        lines = lines.with_columns(_TEXT.str.replace_many(_PASTED))
     return lines
 
 
+def log_lines(text: str) -> pl.DataFrame:
+    return folds.unfolded(unwrapped(text))
+
+
+def at_line_ends(chunks: Iterable[str]) -> Iterator[str]:
+    """Moves the end of a chunk into the next, where its last line may go on there."""
+    held = ""
+    for chunk in chunks:
+        text = held + chunk
+        end = len(text)
+        for _ in range(_MOST_PARTS):
+            if not _GOES_ON.search(text, max(end - 8, 0), end):
+                break
+            end = text.rfind("\n", 0, end - 1) + 1
+        else:
+            end = len(text)
+        held = text[end:]
+        if end:
+            yield text[:end]
+    if held:
+        yield held
+
+
 def without_prefix(lines: pl.Series) -> pl.Series:
-    """Telemetry and messages are found behind any prefix. Only tables and the halves of split lines need this."""
+    """Only the prefixes of known collectors come off, so a reader must still find its line behind any other."""
     return lines.str.replace(_COLLECTOR_PREFIX, "")
+
+
+def cleaned(lines: pl.Series) -> pl.Series:
+    """The few lines that a reader is given, as the program printed them. Markdown leaves its marks at the end."""
+    lines = without_prefix(lines).str.strip_chars_end(" \t\r*`")
+    for sign, pattern, kept in _INSIDE_LINES:
+        if (held := lines.str.contains(sign, literal=True).arg_true()).len():
+            lines = lines.scatter(held, lines.gather(held).str.replace_all(pattern, kept))
+    return lines + ""  # a copy, since a filtered string column keeps its whole chunk alive
 
 
 def as_printed(text: str) -> str:
     """`text` as the program printed it. A prefix on only a few lines is the program's own, or a table's first cell."""
     if not text.strip("\0"):
         return ""
-    lines = unwrapped(text)
+    rows = unwrapped(text)
+    if rows.height > rows["line"][-1]:
+        rows = rows.group_by("line", maintain_order=True).agg(_TEXT.str.join(" "))
+    lines = rows["text"]
     sample = lines.gather_every(len(lines) // 256 + 1)
     sample = sample.filter(sample.str.strip_chars() != "")
     if (without_prefix(sample) != sample).sum() * 2 > len(sample):
         lines = without_prefix(lines)
     joined: str = lines.str.join("\n").item()
     return joined + "\n" * text.rstrip("\0").endswith("\n")
-
-
-def _out_of_records(lines: pl.Series, text: str) -> pl.Series:
-    if '"log"' in text:
-        logged = lines.str.extract(_DOCKER_RECORD, 0).str.json_path_match("$.log")
-        lines = _one_line(logged).fill_null(lines)
-    if '"MESSAGE"' in text:
-        message = lines.str.extract(_JOURNAL_MESSAGE)
-        in_bytes = message.str.starts_with("[").arg_true()  # how journald writes a line with control characters
-        logged = message.str.json_path_match("$")
-        if len(in_bytes):
-            logged = logged.scatter(in_bytes, [_from_bytes(numbers) for numbers in message.gather(in_bytes)])
-        lines = _one_line(logged.str.replace_all(_COLOUR, "")).fill_null(lines)
-    return lines
-
-
-def _one_line(logged: pl.Series) -> pl.Series:
-    return logged.str.strip_chars_end("\r\n").str.replace_all("\n", " ", literal=True)
-
-
-def _from_bytes(numbers: str) -> str:
-    try:
-        return bytes(json.loads(numbers)).decode(errors="replace")
-    except ValueError:
-        return ""

@@ -105,3 +105,35 @@ def assert_same(capture, clean, lines=True):
             assert_frame_equal(found, expected, check_exact=True)
         except AssertionError as error:
             raise AssertionError(f"{name}: {error}") from None
+
+
+def log_records(text, fragments=False):
+    """As `--log-jsonl` writes a log whose lines have llama.cpp's prefix. Other lines go around the logger."""
+    levels = {"D": "debug", "I": "info", "W": "warn", "E": "error"}
+    records = []
+    for line in text.splitlines():
+        if not (prefixed := re.fullmatch(r"(\d+)\.(\d\d)\.(\d{3})\.(\d{3}) ([DIWE]) (.*)", line)):
+            records.append(line)
+            continue
+        minutes, seconds, milli, micro, level, message = prefixed.groups()
+        time = int(minutes) * 60_000_000 + int(seconds + milli + micro)
+        parts = [message[:9], message[9:-3], message[9:][-3:] + "\n"] if fragments else [message + "\n"]
+        for index, part in enumerate(parts):
+            record = {"type": "log", "time": time, "level": "cont" if index else levels[level], "msg": part}
+            records.append(json.dumps(record, separators=(",", ":")))
+    return "\n".join(records) + "\n"
+
+
+def folded(text, width, style):
+    def fold(line, _):
+        if style == "anywhere":
+            return "\n".join(line[start : start + width] for start in range(0, len(line), width))
+        return "\n".join(textwrap.wrap(line, width, break_on_hyphens=False, drop_whitespace=style == "dropping blanks"))
+
+    return each(fold)(text)
+
+
+def by_powershell(text, width=119):
+    first, rest = folded(text, width, "at words").split("\n", 1)
+    complaint = "At line:1 char:1\n+ .\\s.exe 2> log\n+ ~~~~~\n    + FullyQualifiedErrorId : NativeCommandError\n \n"
+    return f"s.exe : {first}\n{complaint}{rest}".replace("\n", "\r\n").encode("utf-16")

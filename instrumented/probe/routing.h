@@ -1,0 +1,32 @@
+// Reads which experts each layer chose.
+//
+// ggml reuses the ids' memory later in the pass. Marking them as an output would keep them, but it also stops CUDA
+// from fusing the router, and moves every other tensor. So once the graph is allocated, the ids alone are moved to a
+// buffer of the probe's, on the same device. One copy for each device then fetches all layers.
+#pragma once
+#include "graph.h"
+
+enum { MAX_STORES = 16 };
+
+struct store {
+    void *backend, *buffer_type, *buffer;
+    size_t used, capacity;
+    char *fetched;
+    tensor *whole;
+    tensor_memory memory;
+};
+
+struct route { tensor *ids, *storage; struct store *store; size_t offset; int64_t layer, expert_bytes; };
+
+struct routing {
+    struct store stores[MAX_STORES];
+    int count;
+    struct route routes[MAX_LAYERS];
+};
+
+void move_ids(struct routing *routing, const struct graph *graph, void *scheduler, void *nodes);
+// Waits for the pass to end.
+void fetch_ids(struct routing *routing);
+// A line for each layer: pid,context,model,pass,phase,layer,top_k,bytes of an expert,the ids token by token.
+void describe_routes(const struct routing *routing, const struct graph *graph, int64_t context, int64_t pass, text *to);
+void free_stores(struct routing *routing);

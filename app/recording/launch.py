@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,8 +30,9 @@ class Outcome:
 class Launcher:
     """The command runs in a session of its own, so it gets each Ctrl-C once: llama-server dies at once on a second."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, each_second: Callable[[], None]) -> None:
         self.interrupted = False
+        self._each_second = each_second
         self._folder = folder
         self._pending: list[int] = []
 
@@ -55,21 +57,29 @@ class Launcher:
             process = subprocess.Popen(
                 [*profiler, *shim, *command], env=environment, stdout=output, stderr=output, start_new_session=True
             )
+            second = int(time.monotonic())
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_POLL_SECONDS)
-                self._pass_signals_on(pid_file, process.pid if profiler else None)
+                self._pass_signals_on(pid_file if profiler else None, process.pid)
+                if second != (second := int(time.monotonic())):
+                    self._each_second()
                 for echo in echoes:
                     echo.catch_up()
             output.seek(0)
             status = process.returncode if process.returncode >= 0 else 128 - process.returncode
             return Outcome(pid_file.exists(), status, output.read().decode(errors="replace"))
 
-    def _pass_signals_on(self, pid_file: Path, profiler_pid: int | None) -> None:
+    def _pass_signals_on(self, pid_file: Path | None, started_pid: int) -> None:
         """As a terminal would, to the command's whole group. The profiler is spared: it has a report to write."""
-        while self._pending and pid_file.exists() and (pid := pid_file.read_text().strip()):
+        while self._pending and (pid := _pid_in(pid_file) if pid_file else started_pid):
             self.interrupted = True
             number = self._pending.pop(0)
             with suppress(ProcessLookupError):
-                group = os.getpgid(int(pid))
-                os.kill(int(pid) if group == profiler_pid else -group, number)
+                group = os.getpgid(pid)
+                os.kill(pid if pid_file and group == started_pid else -group, number)
+
+
+def _pid_in(file: Path) -> int:
+    """0 until the shell has written it."""
+    return int(file.read_text().strip() or 0) if file.exists() else 0

@@ -69,10 +69,10 @@ void end_line(text *to) { add(to, ";\n"); }
 
 bool can_write(enum file file) { return paths[file] != NULL; }
 
-// A write beyond `ulimit -f` would kill the program.
-static bool has_room(int descriptor, size_t count) {
+// A write that starts at `ulimit -f` would kill the program. One that starts before it is only cut short.
+static bool has_room(int descriptor) {
     struct stat status;
-    return size_limit == RLIM_INFINITY || (!fstat(descriptor, &status) && status.st_size + count < size_limit);
+    return size_limit == RLIM_INFINITY || (!fstat(descriptor, &status) && (rlim_t)status.st_size < size_limit);
 }
 
 // The file is opened for each write: a program may close a descriptor of ours, and reuse its number.
@@ -82,7 +82,7 @@ void append_to(enum file file, text *from) {
     int saved = errno;
     if (path && from->length && !from->failed) {
         int descriptor = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-        if (descriptor < 0 || !has_room(descriptor, from->length) ||
+        if (descriptor < 0 || !has_room(descriptor) ||
             write(descriptor, from->bytes, from->length) != (ssize_t)from->length)
             paths[file] = NULL;
         if (descriptor >= 0) close(descriptor);

@@ -1,27 +1,13 @@
-"""What a report holds of the profiled program: its output, and the settings that affect dispatch."""
+"""What a report holds of the profiled program: its output, and the settings that affect dispatch and placement."""
 
 import re
-from collections.abc import Sequence
 
 import polars as pl
 
 from moetrace.parsers.nsys.identifiers import Strings
 from moetrace.parsers.nsys.tables import Tables, decoded
 from moetrace.rules.environment import affects_dispatch
-
-# Only these arguments are kept, under the first spelling: a command line may hold an API key.
-_WITH_VALUE = (
-    ("--n-gpu-layers", "-ngl", "--gpu-layers"),
-    ("--n-cpu-moe", "-ncmoe"),
-    ("--override-tensor", "-ot"),
-    ("--split-mode", "-sm"),
-    ("--ubatch-size", "-ub"),
-    ("--parallel", "-np"),
-    ("--verbosity", "-lv", "--log-verbosity"),
-    ("--spec-type",),
-    ("--moe-expert-cache-size",),
-)
-_SWITCHES = (("--cpu-moe", "-cmoe"), ("--experimental-logs",), ("--moe-early-router",))
+from moetrace.rules.flags import pick_flags
 
 
 def streams(tables: Tables, strings: Strings) -> dict[str, bytes]:
@@ -35,27 +21,36 @@ def streams(tables: Tables, strings: Strings) -> dict[str, bytes]:
 
 
 def settings(tables: Tables) -> dict[str, str] | None:
-    """None if the export does not hold the environment."""
+    """The variables that affect dispatch. None if the export does not hold the environment."""
+    launch = _launch(tables)
+    if launch is None:
+        return None
+    command, environment = launch
+    # Assignments also come as arguments, from `nsys profile env NAME=VALUE program`.
+    return {
+        name: value for name, value in (environment | _assignments(command)).items() if affects_dispatch(name)
+    } | dict(arguments(tables))
+
+
+def arguments(tables: Tables) -> list[tuple[str, str]]:
+    """The listed flags, in order and under their long names. Others are left out: one may be an API key."""
+    command, environment = _launch(tables) or ([], {})
+    return [(setting.name, setting.kept_text) for setting in pick_flags(command, environment)]
+
+
+def _launch(tables: Tables) -> tuple[list[str], dict[str, str]] | None:
     rows = tables.read("META_DATA_CAPTURE", texts=["name", "value"])
     rows = pl.DataFrame([decoded(rows["name"]).fill_null(""), decoded(rows["value"]).fill_null("")])
-    variables = rows.filter(pl.col("name").str.ends_with("ENVIRONMENT_VARIABLE"))["value"]
+    variables = rows.filter(pl.col("name").str.ends_with("ENVIRONMENT_VARIABLE"))["value"].to_list()
+    program = rows.filter(pl.col("name").str.ends_with(":COMMAND"))["value"].head(1).to_list()
     position = pl.col("name").str.extract(r"ARGUMENT_([0-9]{1,9})$").cast(pl.Int64)
-    arguments = rows.filter(position.is_not_null()).sort(position)["value"].to_list()
-    if variables.is_empty() and not rows["name"].str.ends_with(":COMMAND").any():
-        return None
-    # Assignments also come as arguments, from `nsys profile env NAME=VALUE program`.
-    assignments = (text.partition("=") for text in (*variables, *arguments))
-    environment = {
+    words = rows.filter(position.is_not_null()).sort(position)["value"].to_list()
+    return (program + words, _assignments(variables)) if variables or program else None
+
+
+def _assignments(texts: list[str]) -> dict[str, str]:
+    return {
         name: value[1:-1] if re.fullmatch(r'(?s)".*"', value) else value
-        for name, equals, value in assignments
-        if equals and affects_dispatch(name)
+        for name, equals, value in (text.partition("=") for text in texts)
+        if equals
     }
-    return environment | _kept_arguments(arguments)
-
-
-def _kept_arguments(arguments: Sequence[str]) -> dict[str, str]:
-    kept = {spellings[0]: "" for spellings in _SWITCHES if any(spelling in arguments for spelling in spellings)}
-    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
-        name, equals, value = argument.partition("=")
-        kept |= {spellings[0]: value if equals else following for spellings in _WITH_VALUE if name in spellings}
-    return kept

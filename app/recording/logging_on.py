@@ -1,0 +1,41 @@
+"""The variables that make a program print what `explain` needs."""
+
+import mmap
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+# The fork renamed its variables, and each build reads one spelling only.
+TELEMETRY_ON = {"DFLASH_MMID_TELEMETRY": "1", "LUCE_MMID_TELEMETRY": "1", "GGML_CUDA_MOE_MM_DEBUG": "1"}
+
+# From b9151 llama.cpp prints its load lines only at verbosity 4. Before that, 4 meant debugging output, which holds
+# prompts and slows it down. The variable's new name dates from b9360, so only the old one needs care.
+_VERBOSITY, _OLD_VERBOSITY = "LLAMA_ARG_LOG_VERBOSITY", "LLAMA_LOG_VERBOSITY"
+_FLAG_FROM_B9174 = b"--ui-config-file"
+_LOGGING_FLAGS = {"-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose", "--log-disable"}
+
+
+def with_logging(command: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    return {**environment, **TELEMETRY_ON, **verbosity_variables(command, environment)}
+
+
+def verbosity_variables(command: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """None where the user chose a verbosity."""
+    if _LOGGING_FLAGS & {word.partition("=")[0] for word in command} or {_VERBOSITY, _OLD_VERBOSITY} & set(environment):
+        return {}
+    programs = filter(None, (shutil.which(word) for word in command if Path(word).name.startswith("llama-")))
+    quiet = any(_hides_load_lines(Path(program).resolve()) for program in programs)
+    return dict.fromkeys([_VERBOSITY, _OLD_VERBOSITY] if quiet else [_VERBOSITY], "4")
+
+
+def _hides_load_lines(program: Path) -> bool:
+    """Told by its flags, because packaged builds report a wrong number."""
+    libraries = [*program.parent.glob("libllama-common.so"), *program.parent.parent.glob("lib*/libllama-common.so")]
+    with (
+        suppress(OSError, ValueError),
+        next(iter(libraries), program).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return content.find(_FLAG_FROM_B9174) >= 0
+    return False

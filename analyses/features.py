@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from moetrace.analyses import cache, costs, dispatch, sweeps
+from moetrace.analyses import advice, cache, costs, dispatch, placement, sweeps
+from moetrace.analyses.advice.ranking import ranked
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Verdict
 
@@ -25,6 +26,11 @@ ANALYSES = (
     ),
     Analysis(costs.conclusions),
     Analysis(sweeps.conclusions),
+    Analysis(
+        placement.conclusions,
+        {"gpu_experts": "Experts on the GPU", "prompt_offload": "Prompt offload", "pinned_uploads": "Pinned uploads"},
+    ),
+    Analysis(advice.conclusions),
 )
 FEATURES = {name: title for analysis in ANALYSES for name, title in analysis.features.items()}
 
@@ -38,9 +44,12 @@ def conclude(frames: Frames) -> Conclusions:
             verdicts[verdict.feature] = verdict
     ruled_out = {suspect.code: suspect for suspect in reversed(found.ruled_out)}
     warnings = {(notice.code, notice.message): notice for notice in found.warnings}
+    measured = {bottleneck.phase for bottleneck in found.bottlenecks if bottleneck.share is not None}
     return replace(
         found,
         verdicts=tuple(verdicts[feature] for feature in FEATURES),
         ruled_out=tuple(reversed(ruled_out.values())),
         warnings=tuple(sorted(warnings.values(), key=lambda notice: not notice.urgent)),
+        bottlenecks=tuple(item for item in found.bottlenecks if item.share is not None or item.phase not in measured),
+        actions=ranked(found.actions),
     )

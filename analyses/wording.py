@@ -33,3 +33,8 @@ def size(mib: float) -> str:
 
 def rate(tokens_s: float) -> str:
     return f"{tokens_s:,.{2 if tokens_s < 10 else 1 if tokens_s < 100 else 0}f} t/s"
+
+
+def speed_up(low: float, high: float) -> str:
+    ends = [f"{value:.{0 if value >= 10 else 2 if 0.95 <= value < 1.05 else 1}f}x" for value in (low, high)]
+    return f"about {ends[0]}" if ends[0] == ends[1] else " to ".join(ends).replace("1.00x", "1x")

@@ -64,9 +64,7 @@ KNOWN = {
     "load_mode": Sign("(load_mode = ", r"\(load_mode = ", _LIBRARY, 10105),
     "no_mmap_advice": Sign("consider using", "consider using --no-mmap", _LIBRARY, 8583, 10441),
     "load_mode_advice": Sign("consider using", "consider using --load-mode", _LIBRARY, 10441),
-    "cache_fork": Sign(
-        "moe-", "moe-(?:cache-phase|grouped|early-router)", _PROGRAMS, feature="expert_cache"
-    ),
+    "cache_fork": Sign("moe-", "moe-(?:cache-phase|grouped|early-router)", _PROGRAMS, feature="expert_cache"),
     "cache_buffer": Sign("MoE_Cache", "MoE_Cache", _PROGRAMS, feature="expert_cache"),
     "lucebox_server": Sign("[dflash", r"\[dflash", ("lucebox",)),
     "lucebox_graphs": Sign("[cuda-graph-", r"\[cuda-graph-(?:stats|diff)\]", ("lucebox",)),

@@ -8,14 +8,25 @@ import polars as pl
 
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run.facts import Facts, read_facts
+from moetrace.analyses.run.gpus import Gpu, read_gpus
+from moetrace.analyses.run.host_experts import Clues
+from moetrace.analyses.run.load import Load, read_load
 from moetrace.analyses.run.model import Model, read_model
+from moetrace.analyses.run.options import logged_options
+from moetrace.analyses.run.placement import Placement, read_placement
 from moetrace.analyses.run.producer import identify
+from moetrace.analyses.run.speeds import Speeds, read_speeds
 from moetrace.analyses.verdicts import Basis, Evidence
 from moetrace.rules.devices import Device
 from moetrace.rules.environment import PREFIXES, RENAMED_VARIABLES, Switches, other_spelling, read_switches
+from moetrace.rules.flags import BY_SPELLING, Options, options_of
+from moetrace.rules.flags.table import IK, LLAMA
+from moetrace.rules.placement import host_tensors, usual_tensors
 from moetrace.rules.producers import Producer
 
 __all__ = ["Run", "read_run"]
+
+_IK_OVERRIDE_SIZES_SINCE = 4228
 
 
 @dataclass(frozen=True)
@@ -24,12 +35,18 @@ class Run:
 
     `candidates` are the rows of `PRODUCERS` that the input allows, and `producer` is the likeliest, or `UNKNOWN`.
     `environment` and `flags` lack what is `disputed` between the runs of a capture, and are otherwise complete only
-    if `environment_known`.
+    if `environment_known`. `recorded` is the same flags, typed, and `options` adds what the log prints of them.
     """
 
     producer: Producer
     candidates: tuple[Producer, ...]
+    load: Load
     model: Model
+    gpus: tuple[Gpu, ...] | None
+    recorded: Options
+    options: Options
+    placement: Placement
+    speeds: Speeds
     device: Device | None
     environment: Mapping[str, str]
     flags: Mapping[str, str]
@@ -43,6 +60,27 @@ class Run:
         """Whether the build has a fast path."""
         answers = {feature in row.features for row in self.candidates}
         return answers.pop() if len(answers) == 1 else None
+
+    @property
+    def flags_known(self) -> bool:
+        """Whether a flag that `recorded` lacks was not given. The first release recorded only a few."""
+        return self.facts.flags_recorded and self.environment_known
+
+    @property
+    def takes_flags(self) -> bool:
+        """Whether advice may name llama.cpp's flags: a wrapper and the lucebox server have their own."""
+        return self.producer.name in (LLAMA, IK) and self.producer.wrapper is None
+
+    @property
+    def oldest_build(self) -> int | None:
+        if self.producer.build or self.producer.name != IK:
+            return self.producer.build or self.producer.since
+        sized = any(line.value for line in self.load.lines("override"))
+        return _IK_OVERRIDE_SIZES_SINCE if sized else None
+
+    def has_flag(self, spelling: str) -> bool:
+        """Whether the build surely has it."""
+        return self.takes_flags and BY_SPELLING[spelling].exists_in(self.producer.name, self.oldest_build or 0)
 
     def reads(self, variable: str) -> bool:
         """Whether advice may name a variable."""
@@ -98,9 +136,20 @@ def _read(frames: Frames) -> Run:
     values = _values(settings)
     environment = {name: value for name, value in values.items() if not name.startswith("-")}
     traces = frames.sources.filter(kind="trace")["file"]
+    producer, candidates = identify(frames, facts, environment)
+    load, recorded = read_load(frames), options_of(settings.select("name", "value").rows())
+    model, gpus = read_model(frames, load.lines), read_gpus(frames, load)
+    clues = Clues(frames, load.lines, model, gpus, _flagged(recorded, model, producer))
     return Run(
-        *identify(frames, facts, environment),
-        model=read_model(facts),
+        producer,
+        candidates,
+        load=load,
+        model=model,
+        gpus=gpus,
+        recorded=recorded,
+        options=recorded | logged_options(frames, load.lines),
+        placement=read_placement(clues),
+        speeds=read_speeds(frames, load.span),
         device=_device(frames),
         environment=environment,
         flags={name: value for name, value in values.items() if name not in environment},
@@ -110,6 +159,13 @@ def _read(frames: Frames) -> Run:
         trace=traces[0] if len(traces) else None,
         foreign_trace=not (frames.kernels.is_empty() or facts.ggml_kernels or frames.decisions.height),
     )
+
+
+def _flagged(recorded: Options, model: Model, producer: Producer) -> frozenset[str] | None:
+    if not (recorded.overrides and model.n_layers and model.expert_blocks):
+        return None
+    tensors = usual_tensors(model.n_layers, model.expert_blocks.start)
+    return host_tensors(tensors, recorded, model.n_layers, producer.name, producer.build)
 
 
 def _values(settings: pl.DataFrame) -> dict[str, str]:

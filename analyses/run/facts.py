@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from moetrace.parsers.schemas import conform
+
 MODEL_SIZES = ("n_layer", "n_expert", "n_expert_used", "n_embd", "n_ff_exp")
 
 
@@ -27,6 +29,7 @@ class Facts:
     router_kernels: bool
     environment_logged: bool
     environment_recorded: bool
+    flags_recorded: bool
 
 
 def read_facts(facts: pl.DataFrame) -> Facts:
@@ -54,7 +57,22 @@ def read_facts(facts: pl.DataFrame) -> Facts:
         router_kernels="router_kernels" in rows,
         environment_logged=True in known_in_log,
         environment_recorded=False in known_in_log,
+        flags_recorded="flags_known" in rows,
     )
+
+
+def as_load_lines(facts: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """The little that an export of the first release holds of a load. A draft model came second in it."""
+    sizes = facts.filter(pl.col("name").is_in(MODEL_SIZES)).sort(pl.col("value") == 0, maintain_order=True)
+    totals = facts.filter(name="offloadable_layers").select("file", "line", of="value")
+    offloaded = facts.filter(name="offloaded_layers").join(totals, on=["file", "line"], maintain_order="left")
+    overrides = facts.filter(name="experts_on_cpu").with_columns(name=pl.format("blk.{}.ffn_exps", "value"))
+    parts = {
+        "figure": sizes.unique("name", keep="first", maintain_order=True),
+        "offloaded": offloaded.sort(pl.col("value") < pl.col("of"), maintain_order=True).tail(1),
+        "override": overrides.with_columns(text=pl.lit("CPU"), value=None),
+    }
+    return pl.concat(conform(rows.with_columns(kind=pl.lit(kind)), schema) for kind, rows in parts.items())
 
 
 def banner_lines(facts: pl.DataFrame, file: str) -> pl.Series:

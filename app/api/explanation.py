@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from moetrace.analyses.features import conclude
+from moetrace.analyses.run import read_run
+from moetrace.analyses.run.summary import RunSummary, summarise
 from moetrace.analyses.verdicts import Action, Best, Bottleneck, Finding, Notice, RuledOut, Verdict
 from moetrace.display import AsHtml, AsText
 from moetrace.loading import Source, captured
@@ -25,6 +27,7 @@ class Explanation(AsText, AsHtml):
     bottlenecks: tuple[Bottleneck, ...] = ()
     actions: tuple[Action, ...] = ()
     best: tuple[Best, ...] = ()
+    run: RunSummary = field(default_factory=RunSummary)
 
     def __iter__(self) -> Iterator[Verdict]:
         return iter(self.verdicts)
@@ -48,7 +51,7 @@ def explain(capture: Source) -> Explanation:
     """Which fast paths stayed dormant, why, what that cost and what to change. Takes a capture or its path."""
     frames = captured(capture)
     report("Explaining")
-    return Explanation(**vars(conclude(frames)))
+    return Explanation(**vars(conclude(frames)), run=summarise(read_run(frames)))
 
 
 def _plain(value: Any) -> Any:

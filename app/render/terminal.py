@@ -1,25 +1,26 @@
-"""An explanation as text for a terminal: the verdicts first, on one screen."""
+"""An explanation as text for a terminal, on one screen."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import get_args
 
 import polars as pl
 
 from moetrace.analyses.features import FEATURES
-from moetrace.analyses.verdicts import Blocker, Evidence, Finding, GateStatus, Verdict
+from moetrace.analyses.verdicts import Blocker, Evidence, Finding, Notice, Verdict
 from moetrace.analyses.wording import duration
 from moetrace.api.explanation import Explanation
 from moetrace.api.prediction import Prediction
 from moetrace.render import tables
+from moetrace.render.first_screen import Screen, first_screen
 from moetrace.safe_text import printable
 
-_DISPATCH = ("grouped", "cuda_graph")
 _COLOURS = {"engaged": "32", "partial": "33", "dormant": "31"}
 _LABEL_WIDTH = 21
-_MOST_FINDINGS = 4
+_MOST_FINDINGS = 3
+_MOST_STEPS = 4
+_LONGEST_CHANGE = 32
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Style:
 
     def wrap(self, text: str, first: str, indent: int) -> list[str]:
         return textwrap.wrap(
-            printable(text),
+            printable(text).replace("`", ""),
             max(self.width, 60),
             initial_indent=first,
             subsequent_indent=" " * indent,
@@ -46,27 +47,61 @@ _PLAIN = Style()
 
 
 def render(explanation: Explanation, style: Style = _PLAIN) -> str:
-    """The verdicts lead, unless none is settled: a benchmark table has only findings to give."""
-    urgent = (_cited(notice.message, notice.evidence) for notice in explanation.warnings if notice.urgent)
-    lines = [line for message in urgent for line in style.labelled("First", message)]
-    verdicts = list(_verdicts(explanation.verdicts, style))
-    if explanation.ruled_out:
+    screen = first_screen(explanation)
+    body = [
+        line for notice in screen.urgent for line in style.labelled("First", _cited(notice.message, notice.evidence))
+    ]
+    for line in screen.lines:
+        if not (line.state and style.everything):
+            body += _stated(line.label, line.state, line.text, style)
+    verdicts = list(_verdicts(explanation.verdicts if style.everything else screen.verdicts, style))
+    body += verdicts
+    if explanation.ruled_out and style.everything:
         suspects = (f"{found.code}: {found.count:,} of {found.of:,}" for found in explanation.ruled_out)
-        verdicts += style.labelled("Ruled out", "; ".join(suspects))
-    settled = any(verdict.state in _COLOURS or verdict.gates for verdict in explanation.verdicts)
-    if settled or not any(finding.notable for finding in explanation.findings):
-        lines += [*verdicts, *_findings(explanation.findings, _MOST_FINDINGS, style)]
-    else:
-        lines += [*_findings(explanation.findings, 2 * _MOST_FINDINGS, style), *verdicts]
-    for notice in explanation.warnings:
-        lines += [] if notice.urgent else style.labelled("Warning", notice.message)
-    return "\n".join(lines)
+        body += style.labelled("Ruled out", "; ".join(suspects))
+    body += _findings(explanation.findings, _MOST_FINDINGS * (1 if verdicts or screen.lines else 2), style)
+    warnings = [line for notice in screen.warnings for line in style.labelled(_label(notice), notice.message)]
+    if not (body or screen.steps or warnings):
+        body = list(_verdicts(explanation.verdicts[:1], style))
+    parts = (style.wrap(screen.headline, "", 2) * bool(screen.headline), body, list(_steps(screen, style)), warnings)
+    return "\n\n".join("\n".join(part) for part in parts if part)
+
+
+def _label(notice: Notice) -> str:
+    return "To see more" if notice.code == "partial_log" else "Warning"
+
+
+def _stated(label: str, state: str | None, text: str, style: Style) -> list[str]:
+    if state is None:
+        return style.labelled(label, text)
+    state = state.replace("_", " ")
+    head, *rest = style.wrap(text, f"{label:<{_LABEL_WIDTH}}{state:<7}   ", _LABEL_WIDTH)
+    coloured = f"\x1b[1;{_COLOURS[state]}m{state}\x1b[0m" if style.colour and state in _COLOURS else state
+    return [head.replace(state, coloured, 1), *rest]
+
+
+def _steps(screen: Screen, style: Style) -> Iterator[str]:
+    """A change is never broken across lines, so that it can be pasted. A long one gets a line of its own."""
+    steps = screen.steps if style.everything else screen.steps[:_MOST_STEPS]
+    if steps:
+        yield "Try, in this order" if len(steps) > 1 else "Try"
+    changes = [printable(step.change) for step in steps]
+    width = max((len(change) for change in changes if len(change) <= _LONGEST_CHANGE), default=0)
+    for number, (step, change) in enumerate(zip(steps, changes, strict=True), 1):
+        head, said = f"  {number}. ", ": ".join(filter(None, (step.gain, step.note)))
+        if change and len(change) <= width:
+            yield from style.wrap(said, head + change.ljust(width + 3), len(head) + width + 3)
+        else:
+            yield from [head + change] * bool(change)
+            yield from style.wrap(said, " " * len(head) if change else head, len(head))
+    if screen.closing:
+        yield from style.wrap(screen.closing, "", 2)
 
 
 def _findings(findings: Sequence[Finding], most: int, style: Style) -> Iterator[str]:
     shown = findings if style.everything else [finding for finding in findings if finding.notable][:most]
     texts = [f"- {finding.message}" + " (suspected)" * (finding.basis == "suspected") for finding in shown]
-    if left_out := len(findings) - len(shown):
+    if left_out := (len(findings) - len(shown)) * bool(shown):
         texts.append(f"{left_out} more with --all")
     for index, text in enumerate(texts):
         yield from style.labelled("" if index else "Findings", text)
@@ -87,44 +122,15 @@ def render_prediction(prediction: Prediction, style: Style = _PLAIN) -> str:
 
 
 def _verdicts(verdicts: Sequence[Verdict], style: Style) -> Iterator[str]:
-    """Neighbours with the same answer share it. Of dispatch and the cache, the one that the input is about leads."""
-    dispatch = [verdict for verdict in verdicts if verdict.feature in _DISPATCH]
-    cache = [verdict for verdict in verdicts if verdict.feature not in _DISPATCH]
-    about_cache = any(verdict.gates for verdict in cache)
-    if style.everything:
-        chosen = list(verdicts)
-    elif about_cache and not any(verdict.state in _COLOURS for verdict in dispatch):
-        chosen = cache + [replace(v, summary="see --all", blockers=()) for v in dispatch]
-    else:
-        chosen = dispatch + cache * about_cache
+    """Neighbours with the same answer share it."""
     shown: dict[Blocker, str] = {}
-    for _, group in groupby(chosen, lambda verdict: replace(verdict, feature="")):
+    for _, group in groupby(verdicts, lambda verdict: replace(verdict, feature="")):
         *others, verdict = group
         yield from (FEATURES[other.feature] + "," for other in others)
-        state = verdict.state.replace("_", " ")
-        head, *rest = style.wrap(
-            verdict.summary, f"{FEATURES[verdict.feature]:<{_LABEL_WIDTH}}{state:<7}   ", _LABEL_WIDTH
-        )
-        coloured = f"\x1b[1;{_COLOURS[state]}m{state}\x1b[0m" if style.colour and state in _COLOURS else state
-        yield from (head.replace(state, coloured, 1), *rest)
-        yield from _gates(verdict, style)
-        yield from _blockers(verdict, shown, style)
-
-
-def _gates(verdict: Verdict, style: Style) -> Iterator[str]:
-    if style.everything:
-        for gate in verdict.gates:
+        yield from _stated(FEATURES[verdict.feature], verdict.state, verdict.summary, style)
+        for gate in verdict.gates if style.everything else ():
             yield from style.wrap(_cited(f"{gate.name}: {gate.detail}", gate.evidence), f"  {gate.status:<8}", 10)
-    elif verdict.state != "engaged" and any(gate.status != "unknown" for gate in verdict.gates):
-        names = {
-            status: [gate.name for gate in verdict.gates if gate.status == status] for status in get_args(GateStatus)
-        }
-        parts = (
-            f"{status}: {len(found) if status == 'unknown' else ', '.join(found)}"
-            for status, found in names.items()
-            if found
-        )
-        yield from style.wrap("; ".join(parts), "  Gates ", 5)
+        yield from _blockers(verdict, shown, style)
 
 
 def _blockers(verdict: Verdict, shown: dict[Blocker, str], style: Style) -> Iterator[str]:
@@ -133,8 +139,8 @@ def _blockers(verdict: Verdict, shown: dict[Blocker, str], style: Style) -> Iter
     if style.everything or (not causes and verdict.state == "dormant"):
         causes = list(verdict.blockers)
     if repeated := [blocker for blocker in causes if blocker in shown]:
-        codes = ", ".join(blocker.code + " (suspected)" * (blocker.basis == "suspected") for blocker in repeated)
-        yield from style.wrap(f"As for {shown[repeated[0]].lower()}: {codes}", "  ", 5)
+        titles = "; ".join(blocker.title + " (suspected)" * (blocker.basis == "suspected") for blocker in repeated)
+        yield from style.wrap(f"As for {shown[repeated[0]].lower()}: {titles}", "  ", 5)
     for number, blocker in enumerate((blocker for blocker in causes if blocker not in repeated), 1):
         shown[blocker] = FEATURES[verdict.feature]
         facts = [blocker.title, _extent(blocker), ", ".join((blocker.basis, *map(_place, blocker.evidence[:1])))]

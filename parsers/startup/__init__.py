@@ -26,7 +26,8 @@ SCHEMAS = dict.fromkeys(_SHAPES, _SCHEMA)
 MARKERS = tuple(dict.fromkeys(shape.marker for shape in LOAD + REQUESTS))
 SIGNS = (
     r"no usable GPU found|not compiled with GPU offload|\[ Prompt: +[0-9.,]+ t/s|buffer type overridd?en to "
-    r"|offloaded [0-9]+/[0-9]+ layers|draft acceptance (?:rate )?= |node # *[0-9]+ \([ A-Z_]{4,10}\):"
+    r"|offloaded [0-9]+/[0-9]+ layers|draft acceptance (?:rate )?= |eval rate: +[0-9.]+ tokens/s"
+    r"|node # *[0-9]+ \([ A-Z_]{4,10}\):"
 )
 
 

@@ -70,9 +70,10 @@ LOAD = (
     ),
     Shape("offloaded_blocks", "offloading ", rf"offloading {_VALUE} repeating layers to GPU"),
     Shape("offloaded", "offloaded ", rf"offloaded {_VALUE}/{_OF} layers to GPU"),
-    Shape("offloaded", "layers.offload", rf"layers\.model={_OF} layers\.offload={_VALUE} "),
+    Shape("offloaded", "layers.offload", rf"(?<name>layers)\.model={_OF} layers\.offload={_VALUE} "),
     Shape("weights", "buffer size", rf"load_tensors: +(?<name>{_BUFFER}) (?:model )?buffer size = +{_VALUE} MiB"),
     Shape("buffer", "buffer size", rf" (?<name>{_BUFFER}) +(?<text>KV|RS|output|compute) buffer size = +{_VALUE} MiB"),
+    Shape("cache_types", " K (", r" K \((?<name>[a-z0-9_]+)\): .*, V \((?<text>[a-z0-9_]+)\)"),
     Shape("repacked", "= Repacked ", rf"= Repacked {_VALUE} tensors"),
     Shape(
         "context", "llama_", rf"{_CONTEXT}(?<name>n_[a-z_]+|flash_attn|fused_moe|mla_attn) *= (?<text>[a-z0-9]+)\s*$"
@@ -120,6 +121,8 @@ LOAD = (
 
 REQUESTS = (
     Shape("rates", "[ Prompt: ", rf"\[ Prompt: +{_VALUE} t/s \| Generation: +{_OF} t/s"),
+    Shape("rates", "CtxLimit", rf"Process:[^(]*\((?:[^()]*= )?{_VALUE}T/s\), Generate:[^(]*\((?:[^()]*= )?{_OF}T/s"),
+    Shape("rates", "eval rate:", rf"(?:prompt eval rate: +{_VALUE}|eval rate: +{_OF}) tokens/s"),
     Shape("prompt_so_far", "prompt processing, ", rf"prompt processing, n_tokens = +{_VALUE},.* t = +{_OF} s /"),
     Shape("generation_so_far", ", tg = ", rf"n_(?:gen|decoded) = +{_VALUE}, tg = +{_OF} t/s"),
     Shape("acceptance", "draft acceptance", rf"draft acceptance.*\( *{_VALUE} accepted / +{_OF} generated\)"),

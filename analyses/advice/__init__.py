@@ -1,0 +1,37 @@
+"""What to change, in flags that the run's producer and build have."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from moetrace.analyses.advice import failures, prompts, requests, room
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.placement import experts, offload, pinning
+from moetrace.analyses.run import Run, read_run
+from moetrace.analyses.verdicts import Action, Conclusions
+
+__all__ = ["conclusions"]
+
+_WORTH_LEADING = 1.25
+
+
+def conclusions(frames: Frames) -> Conclusions:
+    run = read_run(frames)
+    stopped = failures.no_gpu(run) + failures.out_of_memory(frames, run) + failures.failed_pinning(run)
+    tuning = Conclusions(actions=(*_placement(frames, run), *requests.threads(run)))
+    return stopped + requests.speculation(run) + requests.prompt_cache(run) + tuning
+
+
+def _placement(frames: Frames, run: Run) -> Iterator[Action]:
+    placement = run.placement
+    if not (placement.some_on_host or placement.cpu_blocks) or placement.memory == "cache" or run.gpus == ():
+        return
+    on_gpu = experts.verdict(frames, run)
+    for_prompts = list(prompts.actions(run, offload.verdict(frames, run), pinning.verdict(run)))
+    for_prompts *= bool(placement.some_on_host)
+    moves = list(room.more_experts(run, on_gpu, 0))
+    if moves and room.all_fit(run):
+        then = ", which makes the steps below needless" * bool(for_prompts)
+        moves = [replace(move, summary=move.summary + then) for move in moves]
+    leads = room.all_fit(run) or placement.cpu_blocks or any((move.low or 0) >= _WORTH_LEADING for move in moves)
+    yield from () if any(blocker.code == "fit" for blocker in on_gpu.blockers) else room.gate_with_up(run)
+    yield from moves + for_prompts if leads else for_prompts + moves

@@ -1,0 +1,32 @@
+"""Makes an action of a wish."""
+
+from moetrace.analyses.run import Run
+from moetrace.analyses.verdicts import Action, Basis, Phase
+from moetrace.rules.flags.wishes import Wish
+
+# For a program whose flags are not known, such as ollama.
+_IN_WORDS = {
+    "allow_offload": "Let prompts be offloaded",
+    "drop_speculation": "Turn speculation off",
+    "join_gate_and_up": "Keep gate and up together",
+    "keep_prompt_cache": "Keep the whole sliding-window cache",
+    "more_experts_on_gpu": "Keep fewer layers' experts on the CPU",
+    "pin_memory": "Turn mmap off",
+    "raise_offload_threshold": "Offload only longer prompts",
+    "raise_ubatch": "Raise the batch size",
+    "reduce_memory": "Use a shorter context, a smaller batch or fewer GPU layers",
+    "threads": "Use one thread for each core",
+}
+
+
+def action(
+    run: Run, code: str, wish: Wish | None, phase: Phase | None, summary: str, basis: Basis = "derived"
+) -> Action:
+    """Without a wish, `summary` is the whole advice."""
+    if wish is None:
+        return Action(code, phase=phase, basis=basis, summary=summary)
+    if not run.takes_flags:
+        return Action(code, phase=phase, basis=basis, summary=f"{_IN_WORDS[code]}: {summary}")
+    drop = [name for name in wish.drop if run.has_flag(name) or not name.startswith("-")]
+    given = [name for name in drop if name in run.flags or name in run.environment]
+    return Action(code, wish.args, wish.env, phase, basis=basis, summary=summary, drop=tuple(given or drop))

@@ -1,0 +1,137 @@
+"""What stops everything, and so comes first: no GPU, too little memory, a pinning that failed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from moetrace.analyses.advice.actions import action
+from moetrace.analyses.advice.room import MARGIN_MIB, host_layers
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.placement.pinning import unpinned_buffer
+from moetrace.analyses.run import Run
+from moetrace.analyses.run.load import total
+from moetrace.analyses.verdicts import Action, Conclusions, Notice
+from moetrace.analyses.wording import size
+from moetrace.rules.flags.table import IK
+from moetrace.rules.flags.wishes import Wish, all_layers
+
+_BUFFERS = {
+    "compute": "the compute buffer",
+    "kv": "the KV cache",
+    "rs": "the recurrent state",
+    "allocate": "the model's weights",
+    "error": "a temporary buffer, while it ran",
+    "": "a buffer",
+}
+
+
+@dataclass(frozen=True)
+class _Shortage:
+    kind: str
+    device: str | None
+    mib: float | None
+
+
+def no_gpu(run: Run) -> Conclusions:
+    if run.gpus != ():
+        return Conclusions()
+    lines = run.load.lines
+    failed = next((line for line in lines("no_gpu") if line.text), None)
+    if failed:
+        cause = f'{failed.name} did not start ("{failed.text}")'
+        remedy = "Check the driver, the variables that hide devices, and a container's access to the GPU"
+    elif (backends := lines.first("backends")) and backends.text != "CPU":
+        cause, remedy = f"The build has {backends.text}, but used no device", "Check the driver and `--device`"
+    else:
+        cause = "This build has no GPU backend" if backends else "No GPU was found, or this build has no GPU backend"
+        remedy = "If the machine has a GPU, use a CUDA, ROCm or Vulkan build"
+    message = f"{cause}, so everything runs on the CPU, whatever the flags say."
+    notice = Notice("no_gpu", message, lines.at("no_gpu", "backends", "weights"), urgent=True)
+    return Conclusions(warnings=(notice,), actions=(Action("use_gpu", summary=remedy, basis="logged"),))
+
+
+def out_of_memory(frames: Frames, run: Run) -> Conclusions:
+    """A failure that the program got over, or that ended one run of a benchmark, is only mentioned."""
+    lines = run.load.lines
+    failures = sorted(lines("no_memory", "no_buffer", "lacks"))
+    if not failures:
+        return Conclusions()
+    shortage = _shortage(run)
+    amount = f" of {size(shortage.mib)}" if shortage.mib else ""
+    what = f"{_BUFFERS[shortage.kind]}{amount} did not fit" + (f" on {shortage.device}" if shortage.device else "")
+    went_on = [line for line in lines("splits", "ready") if line.file == failures[-1].file and line > failures[-1]]
+    if shortage.kind != "error" and (went_on or frames.benchmarks.height or run.speeds.generation):
+        return Conclusions(warnings=(Notice("out_of_memory", f"In one attempt, {what}.", failures[0].at),))
+    notice = Notice("out_of_memory", f"Out of memory: {what}.", failures[0].at, urgent=True)
+    return Conclusions(warnings=(notice,), actions=tuple(_remedies(run, shortage)))
+
+
+def _shortage(run: Run) -> _Shortage:
+    lines = run.load.lines
+    lacks, cuda, any_backend = (lines(kind)[-1:] for kind in ("lacks", "no_memory", "no_buffer"))
+    device = next((line.name for line in any_backend + lacks if line.name), f"GPU {cuda[0].name}" if cuda else None)
+    mib = cuda[0].value if cuda else (any_backend[0].value or 0) / 2**20 if any_backend else None
+    return _Shortage(lacks[0].text if lacks else "", device, mib)
+
+
+def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
+    options, ubatch = run.options, run.options.ubatch()
+
+    def remedy(wish: Wish | None, summary: str) -> Action:
+        return action(run, "reduce_memory", wish, None, summary)
+
+    if shortage.kind == "compute":
+        copies = run.load.lines.first("pipeline")
+        if copies and (copies.value or 0) > 1 and run.placement.some_on_host:
+            cause = f"it is kept {copies.value:.0f} times for pipeline parallelism, host experts included"
+            yield remedy(None, f"Build with `-DGGML_SCHED_MAX_COPIES=1`: {cause}")
+            return
+        if options.flash_attn is False:
+            takes_value = run.oldest_build and run.oldest_build >= 6325 and run.producer.name != IK
+            wish = Wish(("-fa", "on") if takes_value or (run.oldest_build or 0) in range(4300, 5000) else ("-fa",))
+            yield remedy(wish, "without flash attention that buffer grows with the context times the batch")
+        smaller = 512 if ubatch > 1024 else ubatch // 2
+        yield remedy(Wish(("-ub", str(smaller))), f"that buffer shrinks with the batch, now {ubatch:,} tokens")
+    if shortage.kind in ("kv", "rs", "error") and options.n_ctx:
+        yield remedy(Wish(("-c", str(options.n_ctx // 2))), f"half of the context of {options.n_ctx:,} tokens")
+    if shortage.kind == "kv" and options.type_k in (None, "f16"):
+        yield remedy(Wish(("-ctk", "q8_0", "-ctv", "q8_0")), "halves an f16 KV cache; needs flash attention")
+    if not run.model.dense and not (shortage.device or "").startswith("CPU"):
+        yield from _fewer_experts(run, shortage)
+
+
+def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
+    blocks, layer_mib, gpus = run.model.expert_blocks, run.placement.layer_mib, run.gpus or ()
+    now = run.placement.about_host_layers or 0
+    if blocks and now >= len(blocks):
+        return
+    if run.has_flag("--fit-target") and run.load.lines("fit_failed"):
+        wish = Wish(
+            ("--fit", "on"), drop=("--gpu-layers", "--override-tensor", "--cpu-moe", "--n-cpu-moe", "--tensor-split")
+        )
+        yield action(
+            run, "reduce_memory", wish, None, "moves experts to the host until the rest fits; your flags stop it"
+        )
+    elif blocks and layer_mib and shortage.mib and len(gpus) == 1 and run.load.lines("weights"):
+        lacking = shortage.mib + MARGIN_MIB - max(0, gpus[0].free_mib or 0)
+        count = min(len(blocks), now + max(1, -int(-lacking // layer_mib)))
+        summary = f"frees about {size((count - now) * layer_mib)} of VRAM"
+        yield action(run, "reduce_memory", host_layers(run, count), None, summary)
+    else:
+        wish = Wish(("--cpu-moe",) if run.has_flag("--cpu-moe") else ("-ot", "exps=CPU"))
+        yield action(run, "reduce_memory", all_layers() + wish, None, "keeps all experts in host memory, as a start")
+
+
+def failed_pinning(run: Run) -> Conclusions:
+    lines = run.load.lines
+    failure = lines.first("pin_failed")
+    if failure is None or run.placement.memory == "cache":
+        return Conclusions()
+    buffer = unpinned_buffer(run, failure)
+    held = (
+        {"KV": "the KV cache of the layers on the CPU", "": "weights"}.get(buffer.text, "a work buffer")
+        if buffer
+        else ""
+    )
+    amount = size(total([failure])) if failure.value else "some"
+    message = f"Pinning {amount} of host memory failed{f', for {held}' * bool(held)}. Uploads from there are slower."
+    return Conclusions(warnings=(Notice("pin_failed", message, failure.at, urgent=True),))

@@ -1,0 +1,88 @@
+"""What limits the reading of a log, and what would show more."""
+
+from collections.abc import Iterator
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import Run
+from moetrace.analyses.verdicts import Finding, Notice, Verdict
+from moetrace.analyses.wording import size
+from moetrace.rules.flags import Override
+from moetrace.rules.flags.table import IK
+from moetrace.rules.producers import UNKNOWN
+
+
+def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
+    placement, lines = run.placement, run.load.lines
+    if experts.state != "engaged" and run.gpus != () and placement.memory != "cache" and not frames.cache.height:
+        on_host = placement.cpu_blocks or placement.some_on_host
+        if on_host and not run.options.expert_cache_slots:
+            message = f"Part of the model is in host memory: {experts.summary}." if experts.blockers else None
+            message = message or f"{placement.cpu_blocks or 'Some'} layers run on the CPU, wholly or in part."
+            yield Notice("layers_on_cpu", message, placement.evidence or lines.at("offloaded"), urgent=True)
+    if run.load.starts > 1 and not frames.benchmarks.height:
+        first = lines.first("program", "verbosity", "model_file", "load", "offloaded", "weights")
+        where = f", from line {first.line:,}" if first else ""
+        message = f"The log holds {run.load.starts:,} loads of a model. Placement and speeds are the last one's{where}."
+        yield Notice("several_loads", message, first.at if first else ())
+    if lines("lock_failed"):
+        message = "`--mlock` failed, so the system may page experts out. Raise `ulimit -l`."
+        yield Notice("lock_failed", message, lines.at("lock_failed"))
+    ram = lines.first("gpu_listed", named="CPU")
+    if exceeds_ram(run) and ram:
+        message = f"The host's weights ({size(placement.host_mib or 0)}) exceed its RAM ({size(ram.of or 0)}), "
+        yield Notice("exceeds_ram", message + "so they are read from disk again and again.", ram.at, urgent=True)
+    if hint := _to_see_more(frames, run):
+        yield Notice("partial_log", hint)
+
+
+def exceeds_ram(run: Run) -> bool:
+    ram = run.load.lines.first("gpu_listed", named="CPU")
+    return bool(ram and ram.of and (run.placement.host_mib or 0) > 0.95 * ram.of)
+
+
+def _to_see_more(frames: Frames, run: Run) -> str | None:
+    lines = run.load.lines
+    settled = run.placement.host_layers is not None or run.model.dense or run.gpus == ()
+    other_subject = (
+        frames.tables.height or frames.decisions.height or frames.cache_messages.height or frames.kernels.height
+    )
+    if (
+        settled
+        or not (run.takes_flags or run.producer.wrapper or run.producer.name == UNKNOWN.name)
+        or lines("lacks", "no_memory")
+        or (other_subject and not run.placement.some_on_host)
+    ):
+        return None
+    verbosity = lines.first("verbosity")
+    if verbosity and (verbosity.value or 0) < 4:
+        return "Add `-lv 4` to the command to see which layers are where, and how much VRAM is free."
+    if lines("load") and lines("splits"):
+        return "Add `-v` to the command to see which experts are where." if run.takes_flags else None
+    if lines("load"):
+        return "The log ends before the model is loaded. Give all of it."
+    if lines or run.speeds.prompt or run.speeds.generation:
+        louder = "" if run.producer.wrapper or run.producer.name == IK else "; recent llama.cpp also needs `-lv 4`"
+        return f"This is only part of a log. Give all of it, from the program's start{louder}."
+    return None
+
+
+def findings(run: Run) -> Iterator[Finding]:
+    lines = run.load.lines
+    if shrunk := lines.first("fit_context"):
+        message = f"`--fit` cut the context from {shrunk.of:,.0f} to {shrunk.value:,.0f} tokens."
+        yield Finding("context_reduced", message, "logged", evidence=shrunk.at)
+    asked = [entry for entry in run.recorded.overrides or () if isinstance(entry, Override) and entry.to_host]
+    if asked and run.placement.some_on_host is False:
+        yield Finding("pattern_unmatched", "The `-ot` pattern moved no expert. Their names are like blk.0.ffn_up_exps.")
+    moved = next((line for line in lines("moved") if "ffn_down_exps" in line.name and line.value), None)
+    if moved and run.model.n_layers == (moved.value or 0) + 1:
+        message = (
+            f"Only one tensor of each of the {run.model.n_layers} layers moved to the host, the first being "
+            "ffn_down_exps. Older patterns miss a model's merged ffn_gate_up_exps; `exps=CPU` matches them all."
+        )
+        yield Finding("only_down_moved", message, "suspected", evidence=moved.at)
+    if (on_cpu := lines.first("cpu_attention")) and run.placement.cpu_blocks is None and run.gpus != ():
+        message = (
+            f"The scheduler's dump has the attention of layer {on_cpu.value:.0f} on the CPU, as a low `-ngl` leaves it."
+        )
+        yield Finding("attention_on_cpu", message, "logged", evidence=on_cpu.at)

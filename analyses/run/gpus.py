@@ -1,0 +1,110 @@
+"""The GPUs of a run, and what fills their memory."""
+
+import re
+from dataclasses import dataclass
+
+import polars as pl
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.run.load import Line, Lines, Load, total
+from moetrace.analyses.verdicts import Evidence
+from moetrace.rules.gpu_memory import DRIVER_MIB, usual_mib
+
+_HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|KleidiAI|.*_Host|.*(?:MoE|Cache)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """`name` is as `-ot` spells it. `free_mib` is what the load left, or lacked; from the card's name if `guessed`."""
+
+    name: str
+    description: str | None
+    total_mib: float | None
+    weights_mib: float | None
+    context_mib: float | None
+    compute_mib: float | None
+    free_mib: float | None
+    guessed: bool = False
+    evidence: tuple[Evidence, ...] = ()
+
+
+def on_host(buffer: str) -> bool:
+    return bool(_HOST_BUFFER.match(buffer))
+
+
+def read_gpus(frames: Frames, load: Load) -> tuple[Gpu, ...] | None:
+    """Those that the model uses, or else those that the process saw. None where the input does not tell."""
+    lines = load.lines
+    if frames.probe_devices.height and not lines("weights"):
+        return _probed(frames)
+    prefix = "ROCm" if frames.devices["gfx"].count() else "CUDA"
+    traced = frames.devices.drop_nulls("name").unique("device", maintain_order=True)
+    named = (
+        [_device(line.name) for line in lines("gpu_used", "weights", "buffer")],
+        [line.name for line in lines("gpu_listed")],
+        [f"{prefix}{line.name}" for line in lines("gpu")],
+        [f"{prefix}{number}" for number in frames.kernels["device"].unique().sort()],
+    )
+    names = next((found for source in named if (found := sorted({n for n in source if not on_host(n)}))), [])
+    if _has_no_gpu(lines) and not any(not on_host(name) for name in named[0]):
+        return ()
+    banner = {f"{prefix}{number}": name for number, name in traced.select("device", "name").rows()}
+    return tuple(_gpu(name, load, prefix, banner.get(name)) for name in names) or None
+
+
+def _probed(frames: Frames) -> tuple[Gpu, ...]:
+    rows = frames.probe_devices.filter(~pl.col("on_cpu")).unique("backend", keep="last", maintain_order=True)
+    columns = ("backend", "description", pl.col("total_bytes", "free_bytes") / 2**20, "file", "line")
+    return tuple(
+        Gpu(name, description, total_mib, None, None, None, free_mib, evidence=(Evidence(*place),))
+        for name, description, total_mib, free_mib, *place in rows.select(*columns).rows()
+    )
+
+
+def _has_no_gpu(lines: Lines) -> bool:
+    """CUDA can fail to start beside a backend that works."""
+    if any(not on_host(line.name) for line in lines("gpu_listed", "gpu")):
+        return False
+    backends, splits = lines.first("backends"), lines.first("splits")
+    whole_load_on_host = bool(lines("load") and lines("weights") and splits)
+    only_cpu_listed = bool(lines("gpu_listed")) or (
+        backends is not None and backends.text == "CPU" and whole_load_on_host
+    )
+    return bool(lines("no_gpu")) or only_cpu_listed or whole_load_on_host
+
+
+def _device(buffer: str) -> str:
+    return buffer if on_host(buffer) else re.sub(r"_(Mapped|Private|Split)$", "", buffer).replace("CUDA_", "CUDA0")
+
+
+def _gpu(name: str, load: Load, prefix: str, traced_name: str | None) -> Gpu:
+    def own(lines: Lines, *kinds: str) -> list[Line]:
+        return [line for line in lines(*kinds) if name in (_device(line.name), prefix + line.name)]
+
+    lines = load.lines
+    weights, buffers, splits = own(lines, "weights"), own(lines, "buffer"), lines.first("splits")
+    described = own(lines, "gpu_listed", "gpu_used", "gpu", "memory")
+    description = next((line.text for line in described if line.text), traced_name)
+    capacity = next((line.of for line in described if line.of), None)
+    context = total(line for line in buffers if line.text in ("KV", "RS"))
+    compute = max((line.value or 0 for line in buffers if line.text == "compute"), default=None)
+    before = own(lines, "gpu_used", "gpu_listed")
+    at_exit = [line for line in own(lines, "memory") if splits and (line.file, line.line) > (splits.file, splits.line)]
+    room = before[0].value if before else capacity or usual_mib(description)
+    free = None
+    if at_exit:
+        free = at_exit[-1].value
+    elif room and (weights or buffers) and (splits or lines("lacks")):
+        drafted = total(own(load.draft, "weights", "buffer"))
+        free = room - total(weights) - context - (compute or 0) - drafted - DRIVER_MIB
+    return Gpu(
+        name,
+        description,
+        capacity,
+        total(weights) if lines("weights") else None,
+        context if buffers else None,
+        compute,
+        free,
+        guessed=free is not None and not (at_exit or before),
+        evidence=next((line.at for line in (*at_exit[-1:], *before, *described)), ()),
+    )

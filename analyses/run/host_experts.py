@@ -1,0 +1,218 @@
+"""Which blocks keep experts in host memory. Each source of that knowledge is a function, the most direct first."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.run.gpus import Gpu, on_host
+from moetrace.analyses.run.load import Lines, total
+from moetrace.analyses.run.model import Model
+from moetrace.analyses.verdicts import Basis, Evidence
+from moetrace.rules.placement import block_of, expert_role
+
+_MIB = 2**20
+
+
+class ExpertTensor(NamedTuple):
+    """`role` is gate, up, down or gate_up, or None for all of a block's. `buffer` is None for an unnamed GPU."""
+
+    layer: int
+    role: str | None
+    buffer: str | None
+    on_host: bool
+    mib: float | None = None
+
+
+@dataclass(frozen=True)
+class Count:
+    """`tensors` is empty where only the number of blocks is known."""
+
+    layers: int
+    evidence: tuple[Evidence, ...]
+    basis: Basis = "derived"
+    tensors: tuple[ExpertTensor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Clues:
+    frames: Frames
+    lines: Lines
+    model: Model
+    gpus: tuple[Gpu, ...] | None
+    flagged: frozenset[str] | None  # the host tensors that the recorded flags ask for
+
+    @property
+    def cpu_blocks(self) -> range | None:
+        """The blocks that `-ngl` left on the CPU, attention and all."""
+        blocks, layers = self.lines.first("offloaded_blocks"), self.lines.first("offloaded")
+        if layers is None or layers.of is None:
+            return None
+        if layers.value == layers.of:  # some builds then count one block too few
+            return range(0)
+        return range(max(0, int(layers.of - 1 - ((blocks or layers).value or 0))))
+
+    @property
+    def host_mib(self) -> float | None:
+        """The weights on the host but for embeddings. A mapped buffer overstates them, so the GPUs' are subtracted."""
+        weights, model = self.lines("weights"), self.model
+        if not weights or not self.lines("context", "buffer", "ready", "lacks", "no_memory"):  # the list may be cut
+            return None
+        sizes = [total(line for line in weights if on_host(line.name))]
+        if model.size_mib:
+            sizes.append(model.size_mib - total(line for line in weights if not on_host(line.name)))
+        if (trial := self.lines.first("host_memory")) and self.lines("fit_end") and not self.lines("fit_target"):
+            sizes += [trial.value] if trial.value and not self.lines("draft") else []
+        return max(0.0, min(sizes) - model.embedding_mib)
+
+    @property
+    def layers_by_size(self) -> float | None:
+        host, layer = self.host_mib, self.model.layer_experts_mib
+        return None if host is None or not layer else host / layer
+
+
+def count_host_experts(clues: Clues) -> Count | None:
+    return next((found for source in _SOURCES if (found := source(clues))), None)
+
+
+def _of_tensors(tensors: Iterable[ExpertTensor], evidence: tuple[Evidence, ...], basis: Basis) -> Count:
+    ordered = tuple(sorted(tensors, key=lambda tensor: (tensor.layer, tensor.role or "")))
+    return Count(len({tensor.layer for tensor in ordered if tensor.on_host}), evidence, basis, ordered)
+
+
+def _probed(clues: Clues) -> Count | None:
+    rows = clues.frames.probe_matmuls.filter("main").drop_nulls("layer")
+    if rows.is_empty():
+        return None
+    rows = rows.filter(pid=rows["pid"][-1]).unique("tensor", maintain_order=True)
+    tensors = (
+        ExpertTensor(layer, expert_role(name), buffer, in_host or on_host(buffer), size / _MIB)
+        for name, layer, buffer, in_host, size in rows.select("tensor", "layer", "buffer", "in_host", "bytes").rows()
+    )
+    return _of_tensors(tensors, (Evidence(*rows.select("file", "line").row(0)),), "logged")
+
+
+def _without_gpu(clues: Clues) -> Count | None:
+    if clues.gpus != () or not clues.model.expert_blocks:
+        return None
+    tensors = (ExpertTensor(block, None, "CPU", True) for block in clues.model.expert_blocks)
+    return _of_tensors(tensors, clues.lines.at("no_gpu", "weights"), "derived")
+
+
+def _overridden(clues: Clues) -> Count | None:
+    """People cut these lines out of what they paste, so they count only where they account for the host's weights."""
+    listed = [line for line in clues.lines("override") if expert_role(line.name)]
+    if not listed or clues.cpu_blocks is None:
+        return None
+    named = (
+        ExpertTensor(block_of(line.name) or 0, expert_role(line.name), line.text, on_host(line.text), line.value)
+        for line in listed
+    )
+    found = _of_tensors(_with_the_rest(named, clues), listed[0].at, "logged")
+    by_size = clues.layers_by_size
+    return None if by_size is not None and by_size > 1.3 * found.layers + 1.5 else found
+
+
+def _with_the_rest(named: Iterable[ExpertTensor], clues: Clues) -> list[ExpertTensor]:
+    """A tensor that no override names lies with its block."""
+    tensors = {(tensor.layer, tensor.role): tensor for tensor in named}
+    roles = {role for _, role in tensors}
+    gateless = roles == {"up", "down"} and clues.model.layer_experts_mib is None
+    all_roles = ("gate_up", "down") if "gate_up" in roles else ("up", "down") if gateless else ("gate", "up", "down")
+    for block in clues.model.expert_blocks or ():
+        in_host = block in (clues.cpu_blocks or ())
+        untouched = not any((block, role) in tensors for role in roles)
+        for role in (None,) if untouched else all_roles:
+            tensors.setdefault((block, role), ExpertTensor(block, role, "CPU" if in_host else None, in_host))
+    running = clues.model.expert_blocks
+    return [tensor for tensor in tensors.values() if not running or tensor.layer < running.stop]
+
+
+def _scheduled(clues: Clues) -> Count | None:
+    """GGML_SCHED_DEBUG shows host experts as a node on the CPU, or as a copy named `CUDA0#blk...` on a GPU."""
+    nodes, tensors = clues.lines("expert_node"), {}
+    for line in nodes:
+        backend, _, name = line.name.rpartition("#")
+        role = name.partition("ffn_")[2].partition("_e")[0]
+        in_host = bool(backend) or on_host(line.text)
+        key = (block_of(name) or 0, role if role in ("gate", "up", "down", "gate_up") and "_e" in name else None)
+        if key not in tensors or in_host:
+            tensors[key] = ExpertTensor(*key, "CPU" if in_host else line.text, in_host)
+    whole = nodes and clues.lines("splits") and {block for block, _ in tensors} >= set(clues.model.expert_blocks or ())
+    return _of_tensors(tensors.values(), nodes[0].at, "logged") if whole else None
+
+
+def _left_by_ngl(clues: Clues) -> Count | None:
+    """Where the host holds no more than those blocks, no override adds to them."""
+    blocks, by_size, with_experts = clues.cpu_blocks, clues.layers_by_size, clues.model.expert_blocks
+    if blocks is None or not with_experts or clues.lines("mmap_warning"):
+        return None
+    tensors = (ExpertTensor(block, None, "CPU" if block in blocks else None, block in blocks) for block in with_experts)
+    found = _of_tensors(tensors, clues.lines.at("offloaded"), "derived")
+    splits = clues.lines.first("splits")
+    undivided = splits is not None and (splits.of or splits.value or 0) <= 1 + len(clues.gpus or ())
+    if not blocks:
+        return found if undivided or (by_size is not None and by_size < 0.15) else None
+    size, host = clues.model.size_mib, clues.host_mib
+    explained = size and host is not None and host <= size * (len(blocks) + 0.5) / with_experts.stop * 1.06
+    return found if explained or found.layers == len(with_experts) else None
+
+
+def _from_splits(clues: Clues) -> Count | None:
+    """One token's graph leaves the GPU once for each such block. So does an op that a GPU lacks, hence the sizes."""
+    splits, by_size, blocks = clues.lines.first("splits"), clues.layers_by_size, clues.model.expert_blocks
+    if not (splits and splits.value and by_size and blocks and clues.gpus) or clues.cpu_blocks:
+        return None
+    layers, odd = divmod(int(splits.of or splits.value) - 1 - len(clues.gpus), 2)
+    if odd or not 0 < layers <= len(blocks):
+        return None
+    alone = len(clues.gpus) == 1
+    whole_blocks = abs(by_size - layers) <= max(1, layers * (0.15 if alone else 0.06))
+    some_tensors = alone and 0.25 * layers <= by_size < layers and splits.of and layers < splits.value <= 3 + 2 * layers
+    return Count(layers, splits.at) if whole_blocks or some_tensors else None
+
+
+def _fitted(clues: Clues) -> Count | None:
+    """`overflowing` counts the output layer. On several GPUs a layer may also overflow to the next one."""
+    final = clues.lines("fit_layers")[-1:]
+    if not (final and final[0].value and clues.lines("fit_end")) or len(clues.gpus or ()) != 1 or clues.cpu_blocks:
+        return None
+    return Count(int(final[0].value) - 1, final[0].at)
+
+
+def _flagged(clues: Clues) -> Count | None:
+    blocks = clues.model.expert_blocks
+    if not (clues.flagged and blocks):
+        return None
+    names = {
+        (block, role): f"blk.{block}.ffn_{role}_exps.weight" for block in blocks for role in ("gate", "up", "down")
+    }
+    on = {key: name in clues.flagged for key, name in names.items()}
+    found = _of_tensors((ExpertTensor(*key, "CPU" if host else None, host) for key, host in on.items()), (), "derived")
+    return found if found.layers else None
+
+
+def _traced(clues: Clues) -> Count | None:
+    """The commonest count among the passes that left experts to the CPU, or none if no pass used the host's."""
+    passes = clues.frames.passes.filter(~pl.col("draft"))
+    counts = passes.filter(pl.col("cpu_expert_layers") > 0)["cpu_expert_layers"]
+    at = tuple(map(Evidence, clues.frames.sources.filter(kind="trace")["file"]))
+    if len(counts):
+        return Count(counts.mode().sort()[-1], at)
+    told = passes.height and not passes["cpu_expert_layers"].has_nulls() and clues.frames.decisions.height
+    return Count(0, at) if told and not passes["upload_bytes"].sum() else None
+
+
+_SOURCES: tuple[Callable[[Clues], Count | None], ...] = (
+    _probed,
+    _without_gpu,
+    _overridden,
+    _scheduled,
+    _left_by_ngl,
+    _from_splits,
+    _fitted,
+    _flagged,
+    _traced,
+)

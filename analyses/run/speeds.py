@@ -1,0 +1,103 @@
+"""How fast a run's requests were, and how its drafts and its prompt cache fared."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Evidence
+
+_KIND, _VALUE, _OF = pl.col("kind"), pl.col("value"), pl.col("of")
+
+
+@dataclass(frozen=True)
+class Speed:
+    """All tokens of a phase over all their time. `requests` has the `tokens` and `seconds` of each, where known."""
+
+    tps: float
+    requests: pl.DataFrame
+    evidence: tuple[Evidence, ...]
+
+    @property
+    def tokens(self) -> int:
+        return int(self.requests["tokens"].sum())
+
+    @property
+    def seconds(self) -> float:
+        return float(self.requests["seconds"].sum())
+
+
+@dataclass(frozen=True)
+class Drafts:
+    """`printed_rate` is that of the `draft acceptance` lines, which some builds count wrongly."""
+
+    accepted: int
+    drafted: int
+    printed_rate: float | None
+    evidence: tuple[Evidence, ...]
+
+    @property
+    def rate(self) -> float:
+        return self.accepted / self.drafted
+
+
+@dataclass(frozen=True)
+class Speeds:
+    prompt: Speed | None
+    generation: Speed | None
+    drafts: Drafts | None
+    lines: pl.DataFrame  # the run's rows of `request_lines`
+
+
+def read_speeds(frames: Frames, span: pl.Expr) -> Speeds:
+    """Final timings come first, then sweep-bench's rows, then a line of rates, then the last line of progress."""
+    timings = frames.timings.filter(span).with_columns(seconds=pl.col("time_ms") / 1e3)
+    lines = frames.request_lines.filter(span)
+    sweep = frames.benchmarks.filter(pl.col("tool").str.contains("sweep")).with_columns(seconds=pl.col("time_ns") / 1e9)
+    sweep = sweep.with_columns(tokens=(pl.col("rate") * pl.col("seconds")).round())
+    prompt = (
+        _speed(timings.filter(phase="prompt"))
+        or _speed(sweep.filter(pl.col("test").str.starts_with("pp")))
+        or _printed(lines, "value")
+        or _speed(lines.filter(kind="prompt_so_far").tail(1).with_columns(tokens=_VALUE, seconds=_OF))
+    )
+    generation = (
+        _speed(timings.filter(phase="decode"))
+        or _speed(sweep.filter(pl.col("test").str.starts_with("tg")))
+        or _printed(lines, "of")
+        or _speed(lines.filter(kind="generation_so_far").tail(1).with_columns(tokens=_VALUE, seconds=_VALUE / _OF))
+    )
+    return Speeds(prompt, generation, _drafts(lines), lines)
+
+
+def _speed(rows: pl.DataFrame) -> Speed | None:
+    """A request of one token prints a generation time of nearly zero: the prompt's pass made that token."""
+    rows = rows.filter(pl.col("tokens") > 0, pl.col("seconds") > 1e-5, pl.col("seconds").is_finite())
+    if rows.is_empty():
+        return None
+    requests = rows.select(pl.col("tokens").cast(pl.Int64), "seconds")
+    return Speed(requests.select(pl.sum("tokens") / pl.sum("seconds")).item(), requests, _at(rows))
+
+
+def _printed(lines: pl.DataFrame, column: str) -> Speed | None:
+    """llama-cli prints rates without counts, so its turns weigh the same."""
+    rows = lines.filter(pl.col(column) > 0, kind="rates")
+    if rows.is_empty():
+        return None
+    unknown = pl.DataFrame(schema={"tokens": pl.Int64, "seconds": pl.Float64})
+    return Speed(rows.select(1 / (1 / pl.col(column)).mean()).item(), unknown, _at(rows))
+
+
+def _drafts(lines: pl.DataFrame) -> Drafts | None:
+    """The `statistics` lines hold running totals of each way of drafting."""
+    by_request = lines.filter(_OF > 0, kind="acceptance")
+    totals = lines.filter(_OF > 0, kind="draft_totals").unique("name", keep="last", maintain_order=True)
+    counted = totals if totals["of"].sum() >= by_request["of"].sum() else by_request
+    if counted.is_empty():
+        return None
+    printed = by_request.select(_VALUE.sum() / _OF.sum()).item() if by_request.height else None
+    return Drafts(int(counted["value"].sum()), int(counted["of"].sum()), printed, _at(counted))
+
+
+def _at(rows: pl.DataFrame) -> tuple[Evidence, ...]:
+    return (Evidence(*rows.select("file", "line").row(0)),)

@@ -1,0 +1,167 @@
+"""What an explanation opens with, for the terminal and for pages: speed, cause and change.
+
+In its sentences, flags and commands stand between backticks.
+"""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from moetrace.analyses.features import FEATURES
+from moetrace.analyses.run.summary import RunSummary
+from moetrace.analyses.sweeps.spelling import spelled
+from moetrace.analyses.verdicts import Action, Bottleneck, Notice, Verdict
+from moetrace.analyses.wording import counted, listed, rate, speed_up
+from moetrace.api.explanation import Explanation
+from moetrace.rules.flags import BY_SPELLING
+
+SETTLED = ("engaged", "partial", "dormant")
+
+_PLACEMENT = ("gpu_experts", "prompt_offload", "pinned_uploads")
+_PHASES = {"prompt": "Prompts", "generation": "Generation"}
+_SAID_BY_A_LINE = {"layers_on_cpu"}
+_SAID_BY = {"load_failed": "out_of_memory"}
+_COUNTS = {1: "one", 2: "two", 3: "three", 4: "four"}
+_MOST_TIES = 3
+_REPLACED = [BY_SPELLING[name] for name in ("-ngl", "-ot", "--cpu-moe", "--n-cpu-moe", "-ts")]
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    text: str
+    state: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """`change` can be pasted, or says what to leave out. It and `gain` may be empty."""
+
+    change: str
+    gain: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Screen:
+    """`lines` tell of placement, bottlenecks and sweeps. `verdicts` are the others that have something to say."""
+
+    headline: str
+    urgent: tuple[Notice, ...]
+    lines: tuple[Line, ...]
+    verdicts: tuple[Verdict, ...]
+    steps: tuple[Step, ...]
+    closing: str
+    warnings: tuple[Notice, ...]
+
+
+def first_screen(explanation: Explanation) -> Screen:
+    codes = {notice.code for notice in explanation.warnings}
+    notices = [n for n in explanation.warnings if n.code not in _SAID_BY_A_LINE and _SAID_BY.get(n.code) not in codes]
+    others = (verdict for verdict in explanation if verdict.feature not in _PLACEMENT)
+    return Screen(
+        headline=_headline(explanation.run),
+        urgent=tuple(notice for notice in notices if notice.urgent),
+        lines=(*_placement(explanation), *_bottlenecks(explanation), *_best(explanation)),
+        verdicts=tuple(verdict for verdict in others if verdict.state in SETTLED or verdict.gates or verdict.blockers),
+        steps=tuple(map(_step, explanation.actions)),
+        closing=_closing(explanation),
+        warnings=tuple(notice for notice in notices if not notice.urgent),
+    )
+
+
+def _headline(run: RunSummary) -> str:
+    build = (f"b{run.build}" if run.producer == "llama.cpp" else f"build {run.build}") if run.build else None
+    program = run.wrapper or " ".join(filter(None, (run.producer, build)))
+    cards = Counter(_short(name) for name in run.gpu_names)
+    where = listed(f"{_COUNTS.get(count, count)} {name}" for name, count in cards.items())
+    where = "the CPU alone" if run.gpus == 0 else where or (counted(run.gpus, "GPU") if run.gpus else "")
+    subject = ", ".join(filter(None, (program, run.model))) + f" on {where}" * bool(where)
+    rates = (("prompts", run.prompt_tps), ("generation", run.generation_tps))
+    speeds = ", ".join(f"{phase} {rate(tps)}" for phase, tps in rates if tps)
+    headline = ": ".join(filter(None, (subject.strip(), speeds)))
+    if headline == run.producer:
+        return ""
+    return headline if program else headline[:1].upper() + headline[1:]
+
+
+def _short(card: str) -> str:
+    return card.removeprefix("NVIDIA ").removeprefix("GeForce ").removeprefix("AMD ").partition(" (")[0]
+
+
+def _placement(explanation: Explanation) -> Iterator[Line]:
+    """The line on prompts tells of offload and pinning where they work, and of the usual mapped file."""
+    for verdict in (verdict for verdict in explanation if verdict.feature in _PLACEMENT):
+        codes = {blocker.code for blocker in verdict.blockers}
+        if verdict.feature == "gpu_experts":
+            shown = "no_gpu" not in codes and (verdict.state in SETTLED or codes or "host" in verdict.summary)
+        else:
+            moot = verdict.feature == "pinned_uploads" and explanation["prompt_offload"].blockers
+            shown = bool(codes - {"mmap"}) and not moot
+        if shown:
+            yield Line(FEATURES[verdict.feature], verdict.summary, verdict.state)
+
+
+def _bottlenecks(explanation: Explanation) -> Iterator[Line]:
+    for phase, label in _PHASES.items():
+        found = (found for found in explanation.bottlenecks if found.phase == phase and found.summary)
+        if first := next(found, None):
+            yield Line(label, _hedged(first))
+
+
+def _hedged(bottleneck: Bottleneck) -> str:
+    return "probably " * (bottleneck.basis == "suspected") + bottleneck.summary
+
+
+def _best(explanation: Explanation) -> Iterator[Line]:
+    chosen = [best for best in explanation.best if best.settings.keys() - {"n_depth"}]
+    for number, ((flags, ties), group) in enumerate(
+        groupby(chosen, lambda best: (spelled(best.settings), tuple(map(spelled, best.ties))))
+    ):
+        tests = listed(f"{best.test} {rate(best.tps)}" for best in group)
+        level = f"; within noise: {listed((f'`{tie}`' for tie in ties), _MOST_TIES)}" * bool(ties)
+        yield Line("" if number else "Fastest", f"`{flags}` for {tests}{level}")
+
+
+def _step(action: Action) -> Step:
+    added = shlex.join([*(f"{name}={value}" for name, value in action.env.items()), *action.args])
+    replaced = [_usual(name) for name in action.drop if added and BY_SPELLING.get(name) in _REPLACED]
+    dropped = [name for name in map(_usual, action.drop) if name not in replaced]
+    replaced += ["--n-cpu-moe"] * ("--n-cpu-moe" in action.args and len(replaced) > 1)
+    notes = [action.summary, f"in place of your {_either(f'`{name}`' for name in replaced)}" * bool(replaced)]
+    change = f"{added}, " * bool(added) + f"without {listed(dropped)}" if dropped else added
+    if action.low is None or action.high is None:
+        return Step(
+            change, "worth a try" * (action.basis == "suspected" and bool(change)), "; ".join(filter(None, notes))
+        )
+    phase = _PHASES[action.phase].lower() + " " if action.phase else ""
+    return Step(change, phase + speed_up(action.low, action.high), "; ".join(filter(None, notes)))
+
+
+def _usual(name: str) -> str:
+    """The spelling that people use."""
+    usual = ("-ot", "-ngl", "-ts", "-rtr", "-md", "-op", "-hfd", "-mtp", "-fmoe", "-no-fmoe")
+    flag = BY_SPELLING.get(name)
+    return next((alias for alias in flag.aliases if alias in usual), name) if flag else name
+
+
+def _either(names: Iterator[str]) -> str:
+    return " or ".join(listed(names).rsplit(" and ", 1))
+
+
+def _closing(explanation: Explanation) -> str:
+    actions = explanation.actions
+    if actions:
+        measurable = explanation.run.generation_tps and all(action.basis != "logged" for action in actions)
+        with_flags = any(action.args or action.env or action.drop for action in actions)
+        return "To measure: `moetrace trial -- YOUR COMMAND`" if measurable and with_flags else ""
+    held_back = any(verdict.state in ("partial", "dormant") for verdict in explanation)
+    if (
+        explanation["gpu_experts"].state == "engaged"
+        and not held_back
+        and not any(n.urgent for n in explanation.warnings)
+    ):
+        return "Nothing here holds the run back."
+    return ""

@@ -66,7 +66,7 @@ KNOWN = {
     "load_mode_advice": Sign("consider using", "consider using --load-mode", _LIBRARY, 10441),
     "cache_fork": Sign("moe-", "moe-(?:cache-phase|grouped|early-router)", _PROGRAMS, feature="expert_cache"),
     "cache_buffer": Sign("MoE_Cache", "MoE_Cache", _PROGRAMS, feature="expert_cache"),
-    "lucebox_server": Sign("[dflash", r"\[dflash", ("lucebox",)),
+    "lucebox_server": Sign("[dflash", r"\[dflash(?:-[a-z]+)?\]", ("lucebox",)),
     "lucebox_graphs": Sign("[cuda-graph-", r"\[cuda-graph-(?:stats|diff)\]", ("lucebox",)),
 }
 MARKERS = tuple(dict.fromkeys(sign.marker for sign in KNOWN.values()))

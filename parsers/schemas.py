@@ -55,8 +55,8 @@ SCHEMAS = {
     ),
     "passes": _schema(
         """id pid model draft:b phase:s first_use:b mode:s width outputs start_ns end_ns cpu_ns upload_bytes upload_ns
-        pageable_bytes dense_upload_bytes dense_upload_ns kernel_ns first_use_ns cpu_splits cpu_expert_layers
-        upload_layers source:s"""
+        pageable_bytes dense_upload_bytes dense_upload_ns kernel_ns gpu_wait_ns first_use_ns cpu_splits
+        cpu_expert_layers upload_layers source:s probe_pass"""
     ),
     "decisions": _schema(
         f"run device shape steady:b {_DECISION} executions timed_executions gpu_ns file:s line mmvq_line graph_line"

@@ -1,10 +1,22 @@
-"""What the paths cost: time by path and stage, idle time, width cliffs, stream-k, stalls and occupancy."""
+"""What things cost: time by phase, by path and stage, idle time, width cliffs, stream-k, stalls and occupancy."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import polars as pl
 
-from moetrace.analyses.costs import benchmarks, breakdown, gpus, idle, launches, stalls, stream_k, summaries, widths
+from moetrace.analyses.costs import (
+    benchmarks,
+    breakdown,
+    gpus,
+    idle,
+    launches,
+    phase_findings,
+    stalls,
+    stream_k,
+    summaries,
+    widths,
+)
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions
 
@@ -21,6 +33,8 @@ FRAMES: dict[str, Callable[[Frames], pl.DataFrame]] = {
     "stalls": stalls.stalls,
     "occupancy": launches.occupancy,
 }
+# Beside the CPU's and the uploads' time, these would point at the wrong place.
+_ON_KERNELS = ("moe_time", "idle_time", "stream_k", "empty_tiles", "empty_shards", "occupancy", "generic_ids_helper")
 
 
 def conclusions(frames: Frames) -> Conclusions:
@@ -37,4 +51,9 @@ def conclusions(frames: Frames) -> Conclusions:
         (summaries, summarised and not traced),
         (benchmarks, not frames.tables.is_empty()),
     )
-    return sum((analysis.conclusions(frames) for analysis, applies in analyses if applies), Conclusions())
+    by_phase = phase_findings.conclusions(frames)
+    found = sum((analysis.conclusions(frames) for analysis, applies in analyses if applies), Conclusions())
+    if by_phase.bottlenecks and all(waits.cause in ("cpu", "upload") for waits in by_phase.bottlenecks):
+        demoted = (replace(one, notable=False) if one.code in _ON_KERNELS else one for one in found.findings)
+        found = replace(found, findings=tuple(demoted))
+    return by_phase + found

@@ -71,6 +71,8 @@ def conclusions(frames: Frames) -> Conclusions:
     paths, stages, layers = (_shares(moe, column, moe_ns) for column in ("path", "stage", "layer"))
     scope = "kernel time" if frames.hidden_graphs.is_empty() else "the kernel time outside graphs"
     message = f"Expert matmuls take {duration(moe_ns)}, {percent(moe_ns / all_ns)} of {scope}: {_spelled(paths)}."
+    if frames.passes["cpu_expert_layers"].sum():
+        message += " Those that ran on the CPU are not in this."
     figures: dict[str, float | int | str | None] = {"moe_ns": moe_ns, "kernel_ns": all_ns}
     findings = [
         Finding("moe_time", message, figures=figures | {f"{path}_share": share for path, share in paths.items()}),

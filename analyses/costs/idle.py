@@ -8,6 +8,7 @@ from moetrace.analyses.verdicts import Conclusions, Finding
 from moetrace.analyses.wording import counted, duration, percent
 
 NOTABLE_IDLE_SHARE = 0.1  # the gaps of eager steps, in the time of all steady steps
+_WIDEST_GRAPH = 32
 
 
 def with_idle(steps: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
@@ -46,8 +47,14 @@ def _medians(steps: pl.DataFrame, frames: Frames) -> pl.DataFrame:
 
 
 def conclusions(frames: Frames) -> Conclusions:
-    """Warm-up steps load kernels on first use, so a mode counts only at widths where it recurs."""
-    usual = _medians(frames.steps.filter("steady"), frames)
+    """Warm-up steps load kernels on first use, so a mode counts only at widths where it recurs.
+
+    No graph would help a prompt's wide ubatch, and where the CPU runs splits the GPU idles between steps, not in them.
+    """
+    wide_prompt = (pl.col("phase") == "prompt") & (pl.col("width") > _WIDEST_GRAPH)
+    beside_the_point = frames.passes.filter(wide_prompt | (pl.col("cpu_splits") > 0) | (pl.col("upload_layers") > 0))
+    steps = frames.steps.join(beside_the_point, left_on="pass_id", right_on="id", how="anti")
+    usual = _medians(steps.filter("steady"), frames)
     usual = usual.filter(pl.col("steps") >= MIN_STEPS, pl.col("mode") != "capture")
     modes = usual.group_by("mode").agg((pl.col("idle_ns", "span_ns") * pl.col("steps")).sum(), pl.col("steps").sum())
     parts, figures = [], dict[str, float | int | str | None]()

@@ -73,9 +73,10 @@ def conclusions(frames: Frames) -> Conclusions:
         figures = {name: fallback[name] for name in ("executions", "syncs", "host_ns", "gpu_idle_ns")}
         findings.append(Finding("sync_fallback_stall", message, figures=figures, evidence=evidence))
     if waiting := causes.get(WAITING):
+        awaited = "for uploads and kernels" if frames.passes["upload_bytes"].sum() else "for the GPU's results"
         message = (
             f"The host spends {duration(waiting['host_ns'])} in {counted(waiting['syncs'], 'synchronisation')} that "
-            "only wait for the GPU's results and stall no expert matmul."
+            f"only wait {awaited}, and cost no time of their own."
         )
         figures = {name: waiting[name] for name in ("syncs", "host_ns")}
         findings.append(Finding("host_waits", message, notable=False, figures=figures))

@@ -16,7 +16,7 @@ class PhaseCost:
 
     `shares` of `seconds` add up to 1, and `launch` is what the others leave. With `host_timed` the figures are the
     probe's: `gpu` is then the host's wait for the GPU. `tokens` went through the model, accepted from a draft or not.
-    `width` and `upload_bytes_per_pass` are those of the widest passes of prompts, and the usual ones of generation.
+    `width` and the figures per pass are those of the widest passes of prompts, and of the usual ones of generation.
     """
 
     phase: Phase
@@ -27,6 +27,7 @@ class PhaseCost:
     between_s: float
     first_use_s: float
     shares: dict[Cause, float]
+    cpu_s_per_pass: float
     upload_bytes: int
     dense_upload_bytes: int
     upload_bytes_per_pass: int
@@ -54,14 +55,10 @@ class PhaseCost:
 
 
 def phases(frames: Frames) -> dict[Phase, PhaseCost]:
-    """Only the phases that have passes."""
+    """Only the phases that have passes whose time can be divided."""
     passes = timed(frames.passes)
-    own = {phase: passes.filter(phase=phase) for phase in _PHASES}
-    return {
-        phase: _cost(phase, rows)
-        for phase, rows in own.items()
-        if rows.filter(~pl.col("draft"), pl.col("time_ns") > pl.col("first_use_ns").fill_null(0)).height
-    }
+    own = {phase: passes.filter(pl.col("cpu_ns").is_not_null(), phase=phase) for phase in _PHASES}
+    return {phase: _cost(phase, rows) for phase, rows in own.items() if not rows["draft"].all()}
 
 
 def timed(passes: pl.DataFrame) -> pl.DataFrame:
@@ -91,7 +88,11 @@ def _cost(phase: Phase, every: pl.DataFrame) -> PhaseCost:
         return int(of[column].sum())
 
     upload_ns = total("upload_ns") + total("dense_upload_ns")
-    parts: dict[Cause, int] = {"cpu": total("cpu_ns"), "upload": upload_ns, "gpu": total("kernel_ns")}
+    parts: dict[Cause, int] = {
+        "cpu": total("cpu_ns"),
+        "upload": upload_ns,
+        "gpu": total("kernel_ns") + total("gpu_wait_ns"),
+    }
     steady_ns = max(total("time_ns") - total("first_use_ns"), 1)
     parts["launch"] = max(steady_ns - sum(parts.values()), 0)
     width = main.select(pl.max("width") if phase == "prompt" else pl.col("width").drop_nulls().mode().max()).item()
@@ -99,6 +100,7 @@ def _cost(phase: Phase, every: pl.DataFrame) -> PhaseCost:
     layers = pl.col("cpu_expert_layers") + pl.col("upload_layers")
     host_timed = "probe" in rows["source"]
     uploaded, pageable = total("upload_bytes"), every["pageable_bytes"].drop_nulls()
+    timed_bytes = total("upload_bytes", rows.filter(pl.col("upload_ns") > 0))
     return PhaseCost(
         phase,
         passes=main.height,
@@ -108,10 +110,11 @@ def _cost(phase: Phase, every: pl.DataFrame) -> PhaseCost:
         between_s=(rows.select(pl.median("between_ns")).item() or 0) * rows["between_ns"].count() / 1e9,
         first_use_s=total("first_use_ns", every) / 1e9,
         shares={cause: part / sum(parts.values()) for cause, part in parts.items()},
+        cpu_s_per_pass=usual.select(pl.median("cpu_ns")).item() / 1e9,
         upload_bytes=uploaded,
         dense_upload_bytes=total("dense_upload_bytes"),
         upload_bytes_per_pass=int(usual.select(pl.median("upload_bytes")).item()),
-        upload_bytes_s=uploaded / total("upload_ns") * 1e9 if total("upload_ns") else None,
+        upload_bytes_s=timed_bytes / total("upload_ns") * 1e9 if total("upload_ns") else None,
         pageable=2 * pageable.sum() > total("upload_bytes", every) if uploaded and len(pageable) else None,
         host_expert_layers=main.select(layers.max()).item(),
         cpu_expert_layers=usual.select(pl.max("cpu_expert_layers")).item(),

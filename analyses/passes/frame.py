@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.passes import from_steps, from_trace, roles
+from moetrace.analyses.passes import from_probe, from_steps, from_trace, roles
 from moetrace.analyses.passes.boundaries import with_openings
 from moetrace.analyses.passes.handovers import handovers
 from moetrace.analyses.passes.work import Work
@@ -22,31 +22,37 @@ class Found:
 
 def find(frames: Frames) -> Found:
     steps = frames.steps
+    probed = from_probe.passes(frames) if frames.probe_passes.height else None
     if frames.kernels.is_empty() and frames.hidden_graphs.is_empty():
-        return Found(empty("passes"), steps)
+        return Found(empty("passes") if probed is None else _finished(probed.with_row_index("id")), steps)
     work = Work(frames.kernels, frames.hidden_graphs)
     found = with_openings(work, handovers(work, frames.copies))
-    opened = found.filter("opens")["position"]
+    marked = from_probe.marked_starts(frames, work)
+    unmarked = found.filter("opens", ~pl.col("pid").is_in(marked["pid"].implode()))["position"]
+    opened = pl.concat([marked["first"], unmarked])
     if opened.is_empty() or from_steps.is_own(frames):
         rows = from_steps.passes(frames)
         owners = steps["step"].replace_strict(rows["step"], rows["id"], default=None, return_dtype=pl.Int64)
         return Found(conform(rows, SCHEMAS["passes"]), steps.with_columns(pass_id=owners))
     starts = pl.concat([opened, work.rows["pid"].arg_unique().cast(pl.Int64)]).unique().sort()
     rows = from_trace.measured(work, found, starts, frames.api_calls)
-    rows = rows.filter(~_is_cut(opened))
-    rows = roles.with_models(rows).sort("start_ns").with_columns(id=pl.int_range(pl.len()), source=pl.lit("trace"))
-    rows = roles.with_phases(_completed(rows))
-    by_position = rows.select("id", "first", "stop").sort("first")
-    owners = (
-        _first_kernels(work, steps)
-        .fill_null(-1)
-        .to_frame("first")
-        .with_row_index()
-        .sort("first")
-        .join_asof(by_position, on="first")
-    )
-    owners = owners.sort("index").select(pass_id=pl.when(pl.col("first") < pl.col("stop")).then("id"))
-    return Found(conform(rows, SCHEMAS["passes"]), steps.with_columns(owners))
+    rows = rows.join(marked, on=("pid", "first"), how="left", maintain_order="left").filter(~_is_cut(opened))
+    rows = _completed(roles.with_models(rows)).sort("start_ns").with_row_index("id")
+    rows = rows.with_columns(warm_up=False, source=pl.lit("trace"))
+    passes = _finished(rows if probed is None else from_probe.joined(rows, probed))
+    return Found(passes, steps.with_columns(pass_id=_owners(rows, _first_kernels(work, steps))))
+
+
+def _finished(rows: pl.DataFrame) -> pl.DataFrame:
+    return conform(roles.with_phases(rows), SCHEMAS["passes"])
+
+
+def _owners(rows: pl.DataFrame, positions: pl.Series) -> pl.Series:
+    """The id of the pass that holds each kernel."""
+    ordered = rows.select("id", "first", "stop").sort("first")
+    reached = ordered["first"].search_sorted(positions.fill_null(-1), "right")
+    holder = ordered.clear(1).vstack(ordered)[reached]
+    return holder.select(pl.when(positions < pl.col("stop")).then("id").cast(pl.Int64)).to_series()
 
 
 def _first_kernels(work: Work, steps: pl.DataFrame) -> pl.Series:
@@ -60,7 +66,7 @@ def _first_kernels(work: Work, steps: pl.DataFrame) -> pl.Series:
 
 def _is_cut(opened: pl.Series) -> pl.Expr:
     """A trace that was started late opens somewhere in a pass."""
-    leads = pl.col("pid").is_first_distinct() & ~pl.col("loaded")
+    leads = pl.col("pid").is_first_distinct() & ~pl.col("loaded") & pl.col("probe_pass").is_null()
     whole = pl.col("routers") >= pl.col("routers").shift(-1).over("pid")
     seen_opening = pl.col("first").is_in(opened.implode())
     return leads & ~pl.when(seen_opening).then(whole.fill_null(True)).otherwise(whole & (pl.col("routers") > 0))

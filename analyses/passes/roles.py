@@ -32,7 +32,7 @@ def with_phases(rows: pl.DataFrame) -> pl.DataFrame:
     # Programs try a model on one or two tokens after loading it, and the server once more.
     opens = pl.int_range(pl.len()).over(_MODEL) == 0
     trial = ((width == 2) & ~generates) | (opens & (width == 1) & pl.col("loaded"))
-    warm_up = trial.fill_null(False).cum_min().over(_MODEL) & pl.col("loaded").any().over("pid")
+    warm_up = trial.fill_null(False).cum_min().over(_MODEL) & pl.col("loaded").any().over("pid") | pl.col("warm_up")
     phase = pl.when(generates | drafts).then(pl.lit("generation")).when(width.is_not_null()).then(pl.lit("prompt"))
     rows = rows.with_columns(phase=pl.when(~warm_up).then(phase), warm_up=warm_up)
     slowed = pl.col("first_use_ns") > _FIRST_USE_SHARE * (pl.col("end_ns") - pl.col("start_ns"))

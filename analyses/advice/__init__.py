@@ -23,7 +23,7 @@ def conclusions(frames: Frames) -> Conclusions:
 
 def _placement(frames: Frames, run: Run) -> Iterator[Action]:
     placement = run.placement
-    if not (placement.some_on_host or placement.cpu_blocks) or placement.memory == "cache" or run.gpus == ():
+    if not (placement.some_on_host or placement.cpu_blocks) or placement.memory == "cache" or run.may_lack_gpu:
         return
     on_gpu = experts.verdict(frames, run)
     for_prompts = list(prompts.actions(run, offload.verdict(frames, run), pinning.verdict(run)))

@@ -42,7 +42,7 @@ def no_gpu(run: Run) -> Conclusions:
     elif (backends := lines.first("backends")) and backends.text != "CPU":
         cause, remedy = f"The build has {backends.text}, but used no device", "Check the driver and `--device`"
     else:
-        cause = "This build has no GPU backend" if backends else "No GPU was found, or this build has no GPU backend"
+        cause = "This build has no GPU backend, or it found no GPU"
         remedy = "If the machine has a GPU, use a CUDA, ROCm or Vulkan build"
     message = f"{cause}, so everything runs on the CPU, whatever the flags say."
     notice = Notice("no_gpu", message, lines.at("no_gpu", "backends", "weights"), urgent=True)

@@ -19,7 +19,8 @@ def bottlenecks(run: Run, offload: Verdict) -> Iterator[Bottleneck]:
         yield Bottleneck("prompt", "cpu", None, "derived", "wait for the CPU")
         yield Bottleneck("generation", "cpu", None, "derived", f"waits for the CPU{_read_per_token(run)}")
     elif (placement.some_on_host or placement.cpu_blocks) and placement.memory != "cache":
-        if placement.some_on_host and not offload.blockers * (offload.state == "unknown"):
+        in_doubt = run.may_lack_gpu or (offload.state == "unknown" and offload.blockers)
+        if placement.some_on_host and not in_doubt:
             yield _prompt(run, offload)
         basis = _basis(run)
         whole = f", and runs all of {counted(placement.cpu_blocks, 'layer')}" if placement.cpu_blocks else ""

@@ -24,6 +24,8 @@ def verdict(frames: Frames, run: Run) -> Verdict:
         return Verdict(
             _FEATURE, "engaged", f"all {len(blocks)} layers have theirs there" if blocks else "all are there"
         )
+    if placement.memory == "cache":
+        return Verdict(_FEATURE, _state(frames, run), f"{_extent(run)}, behind the expert cache{_free_memory(run)}")
     blockers = tuple(_blockers(run))
     if not (placement.some_on_host or blockers):
         return Verdict(_FEATURE, "unknown", "The input does not show where the weights are.")

@@ -54,7 +54,8 @@ def _to_see_more(frames: Frames, run: Run) -> str | None:
     ):
         return None
     verbosity = lines.first("verbosity")
-    if verbosity and (verbosity.value or 0) < 4:
+    loaded_unseen = lines("ready", "mmap_warning", "fit_start") and not lines("load", "weights", "buffer", "fit_end")
+    if (verbosity.value or 0) < 4 if verbosity else loaded_unseen:
         return "Add `-lv 4` to the command to see which layers are where, and how much VRAM is free."
     if lines("load") and lines("splits"):
         return "Add `-v` to the command to see which experts are where." if run.takes_flags else None

@@ -67,6 +67,12 @@ class Run:
         return self.facts.flags_recorded and self.environment_known
 
     @property
+    def may_lack_gpu(self) -> bool:
+        """`system_info` names CUDA, ROCm and Metal, but not Vulkan."""
+        backends = self.load.lines.first("backends")
+        return not self.gpus and (self.gpus == () or (backends is not None and backends.text == "CPU"))
+
+    @property
     def takes_flags(self) -> bool:
         """Whether advice may name llama.cpp's flags: a wrapper and the lucebox server have their own."""
         return self.producer.name in (LLAMA, IK) and self.producer.wrapper is None

@@ -65,12 +65,8 @@ def _has_no_gpu(lines: Lines) -> bool:
     """CUDA can fail to start beside a backend that works."""
     if any(not on_host(line.name) for line in lines("gpu_listed", "gpu")):
         return False
-    backends, splits = lines.first("backends"), lines.first("splits")
-    whole_load_on_host = bool(lines("load") and lines("weights") and splits)
-    only_cpu_listed = bool(lines("gpu_listed")) or (
-        backends is not None and backends.text == "CPU" and whole_load_on_host
-    )
-    return bool(lines("no_gpu")) or only_cpu_listed or whole_load_on_host
+    whole_load_on_host = lines("load") and lines("weights") and lines("splits")
+    return bool(lines("no_gpu", "gpu_listed") or whole_load_on_host)
 
 
 def _device(buffer: str) -> str:

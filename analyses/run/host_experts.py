@@ -13,6 +13,7 @@ from moetrace.analyses.run.model import Model
 from moetrace.analyses.verdicts import Basis, Evidence
 from moetrace.rules.placement import block_of, expert_role
 
+CACHE_BUFFER = "MoE"
 _MIB = 2**20
 
 
@@ -101,6 +102,15 @@ def _without_gpu(clues: Clues) -> Count | None:
     return _of_tensors(tensors, clues.lines.at("no_gpu", "weights"), "derived")
 
 
+def _behind_a_cache(clues: Clues) -> Count | None:
+    """The expert-cache forks put every expert in a host buffer of their own, and split no graph for it."""
+    buffer = next((line for line in clues.lines("weights") if CACHE_BUFFER in line.name), None)
+    blocks, by_size = clues.model.expert_blocks, clues.layers_by_size
+    if not (buffer and blocks and by_size and by_size > 0.8 * len(blocks)):
+        return None
+    return _of_tensors((ExpertTensor(block, None, buffer.name, True) for block in blocks), buffer.at, "derived")
+
+
 def _overridden(clues: Clues) -> Count | None:
     """People cut these lines out of what they paste, so they count only where they account for the host's weights."""
     listed = [line for line in clues.lines("override") if expert_role(line.name)]
@@ -154,7 +164,7 @@ def _left_by_ngl(clues: Clues) -> Count | None:
     splits = clues.lines.first("splits")
     undivided = splits is not None and (splits.of or splits.value or 0) <= 1 + len(clues.gpus or ())
     if not blocks:
-        return found if undivided or (by_size is not None and by_size < 0.15) else None
+        return found if (undivided if by_size is None else by_size < (0.9 if undivided else 0.15)) else None
     size, host = clues.model.size_mib, clues.host_mib
     explained = size and host is not None and host <= size * (len(blocks) + 0.5) / with_experts.stop * 1.06
     return found if explained or found.layers == len(with_experts) else None
@@ -202,12 +212,14 @@ def _traced(clues: Clues) -> Count | None:
     if len(counts):
         return Count(counts.mode().sort()[-1], at)
     told = passes.height and not passes["cpu_expert_layers"].has_nulls() and clues.frames.decisions.height
-    return Count(0, at) if told and not passes["upload_bytes"].sum() else None
+    cached = clues.frames.cache.height or clues.frames.cache_grouped.height
+    return Count(0, at) if told and not (cached or passes["upload_bytes"].sum() or clues.cpu_blocks) else None
 
 
 _SOURCES: tuple[Callable[[Clues], Count | None], ...] = (
     _probed,
     _without_gpu,
+    _behind_a_cache,
     _overridden,
     _scheduled,
     _left_by_ngl,

@@ -14,7 +14,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.run.facts import as_load_lines
 from moetrace.analyses.verdicts import Evidence
 
-_NEW_PROCESS = ("program", "verbosity", "gpu_listed", "no_gpu", "model_file")
+_NEW_PROCESS = ("program", "verbosity", "gpu_listed", "model_file")
 _LOADED = ("offloaded", "weights", "splits", "ready", "lacks", "no_memory", "mmap_warning")
 _OF_ONE_MODEL = (
     *("load", "key", "tensor_type", "figure", "label", "model_size", "parameters", "load_mode", "gpu_used"),

@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 
 from moetrace.analyses.run.gpus import on_host
-from moetrace.analyses.run.host_experts import Clues, Count, ExpertTensor, count_host_experts
+from moetrace.analyses.run.host_experts import CACHE_BUFFER, Clues, Count, ExpertTensor, count_host_experts
 from moetrace.analyses.run.load import total
 from moetrace.analyses.verdicts import Basis, Evidence
 
@@ -15,7 +15,7 @@ Memory = Literal["pinned", "mapped", "pageable", "repacked", "cache"]
 _MEMORY_BY_BUFFER: dict[str, Memory] = {
     "_Host": "pinned",
     "_Mapped": "mapped",
-    "MoE": "cache",
+    CACHE_BUFFER: "cache",
     "REPACK": "repacked",
     "AARCH64": "repacked",
     "AMX": "repacked",

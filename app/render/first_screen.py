@@ -163,5 +163,5 @@ def _closing(explanation: Explanation) -> str:
         and not held_back
         and not any(n.urgent for n in explanation.warnings)
     ):
-        return "Nothing here holds the run back."
+        return "Nothing is wrong: no fast path is dormant."
     return ""

@@ -40,6 +40,7 @@ LOAD = (
     Shape("no_gpu", "no usable GPU", r"no usable GPU found"),
     Shape("no_gpu", "not compiled with GPU", r"not compiled with GPU offload support"),
     Shape("no_gpu", "no compatible GPUs", r"no compatible GPUs were discovered"),
+    Shape("no_gpu", "total host memory", r"projected to use [0-9]+ MiB of host memory"),
     Shape("no_gpu", "No devices found", r"ggml_(?<name>vulkan): (?<text>No devices found)"),
     Shape("threads", "n_threads", rf"system.info.*?n_threads ?= ?{_VALUE}(?:.* / |.*total_threads ?= ?){_OF}[^0-9]"),
     Shape("threads", "n_threads", rf"(?:threadpool init,|n_gpu_layers = -?[0-9]+,) n_threads = {_VALUE}(?:,|\s*$)"),

@@ -13,12 +13,13 @@ from moetrace.rules.producers import UNKNOWN
 
 def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
     placement, lines = run.placement, run.load.lines
+    failed = bool(lines("lacks", "no_memory", "pin_failed"))
     if experts.state != "engaged" and run.gpus != () and placement.memory != "cache" and not frames.cache.height:
         on_host = placement.cpu_blocks or placement.some_on_host
         if on_host and not run.options.expert_cache_slots:
             message = f"Part of the model is in host memory: {experts.summary}." if experts.blockers else None
             message = message or f"{placement.cpu_blocks or 'Some'} layers run on the CPU, wholly or in part."
-            yield Notice("layers_on_cpu", message, placement.evidence or lines.at("offloaded"), urgent=True)
+            yield Notice("layers_on_cpu", message, placement.evidence or lines.at("offloaded"), urgent=not failed)
     if run.load.starts > 1 and not frames.benchmarks.height:
         first = lines.first("program", "verbosity", "model_file", "load", "offloaded", "weights")
         where = f", from line {first.line:,}" if first else ""

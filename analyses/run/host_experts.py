@@ -15,6 +15,7 @@ from moetrace.rules.placement import block_of, expert_role
 
 CACHE_BUFFER = "MoE"
 _MIB = 2**20
+_EMBEDDING_BITS = (2.625, 3.4375, 4.25, 4.5, 5, 5.5, 6, 6.5625, 8.5, 16, 32)
 
 
 class ExpertTensor(NamedTuple):
@@ -164,10 +165,18 @@ def _left_by_ngl(clues: Clues) -> Count | None:
     splits = clues.lines.first("splits")
     undivided = splits is not None and (splits.of or splits.value or 0) <= 1 + len(clues.gpus or ())
     if not blocks:
-        return found if (undivided if by_size is None else by_size < (0.9 if undivided else 0.15)) else None
+        small = undivided if by_size is None else by_size < (0.9 if undivided else 0.15)
+        return found if small or (by_size is not None and _only_embeddings(clues)) else None
     size, host = clues.model.size_mib, clues.host_mib
     explained = size and host is not None and host <= size * (len(blocks) + 0.5) / with_experts.stop * 1.06
     return found if explained or found.layers == len(with_experts) else None
+
+
+def _only_embeddings(clues: Clues) -> bool:
+    """Whether the host's buffer has the very size of the embeddings in some type."""
+    mib = total(line for line in clues.lines("weights") if on_host(line.name))
+    values = (clues.model.n_vocab or 0) * (clues.model.n_embd or 0)
+    return any(abs(values * bits / 8 / _MIB - mib) < 0.02 for bits in _EMBEDDING_BITS)
 
 
 def _from_splits(clues: Clues) -> Count | None:

@@ -87,7 +87,11 @@ def test_the_json(cli):
     }
     causes = [(row["phase"], row["cause"], row["share"], row["basis"]) for row in document["bottlenecks"]]
     assert causes == [("prompt", "upload", None, "derived"), ("generation", "cpu", None, "derived")]
-    assert [row["args"] for row in document["actions"]] == [["--n-cpu-moe", "0"], ["--load-mode", "none"], ["-ub", "2048"]]
+    assert [row["args"] for row in document["actions"]] == [
+        ["--n-cpu-moe", "0"],
+        ["--load-mode", "none"],
+        ["-ub", "2048"],
+    ]
     assert "layers_on_cpu" in [warning["code"] for warning in document["warnings"]]
 
 

@@ -26,7 +26,9 @@ def test_with_vram_full_prompts_come_first(explain_text):
 
 
 def test_some_free_vram_moves_some_layers(explain_text):
-    explanation = explain_text(text("cpu-experts-ub2048", (re.findall(r"81079 = 7\d+", text("cpu-experts-ub2048"))[-1], "81079 = 1700")))
+    explanation = explain_text(
+        text("cpu-experts-ub2048", (re.findall(r"81079 = 7\d+", text("cpu-experts-ub2048"))[-1], "81079 = 1700"))
+    )
     assert [action.args for action in explanation.actions] == [("--n-cpu-moe", "5")]
 
 
@@ -39,9 +41,24 @@ def test_a_low_ngl_on_a_full_gpu_trades_experts_for_attention(explain_text):
 @pytest.mark.parametrize(
     ("marker", "ending", "named", "args"),
     [
-        ("CUDA0 KV buffer", "E llama_init_from_model: failed to allocate buffer for kv cache", "KV cache", ("-c", "4096")),
-        ("CUDA0 compute buffer", "E graph_reserve: failed to allocate compute buffers", "compute buffer", ("-ub", "256")),
-        ("offloading output", "E llama_model_load: unable to allocate CUDA0 buffer", "weights", ("-ngl", "999", "--cpu-moe")),
+        (
+            "CUDA0 KV buffer",
+            "E llama_init_from_model: failed to allocate buffer for kv cache",
+            "KV cache",
+            ("-c", "4096"),
+        ),
+        (
+            "CUDA0 compute buffer",
+            "E graph_reserve: failed to allocate compute buffers",
+            "compute buffer",
+            ("-ub", "256"),
+        ),
+        (
+            "offloading output",
+            "E llama_model_load: unable to allocate CUDA0 buffer",
+            "weights",
+            ("-ngl", "999", "--cpu-moe"),
+        ),
     ],
 )
 def test_out_of_memory_names_the_buffer_and_what_shrinks_it(explain_text, marker, ending, named, args):
@@ -84,7 +101,7 @@ def test_a_model_larger_than_ram_is_not_told_to_stop_mapping(explain_text):
 
 
 def test_ik_keeps_a_large_models_prompts_on_the_cpu(explain_text):
-    whole = re.sub(r"(n_expert_used += )8", r"\g<1>4", text("ik-cli", ("80540 MiB free", "1500 MiB free")))
+    whole = re.sub(r"(n_expert_used += )8", r"\g<1>4", re.sub(r"\d+ MiB free", "1500 MiB free", text("ik-cli")))
     explanation = explain_text(whole)
     assert state(explanation, "prompt_offload") == "dormant below_threshold"
     assert "offload starts at 1,024 tokens" in explanation["prompt_offload"].summary
@@ -106,7 +123,9 @@ def test_gate_apart_from_up_comes_first_on_ik(explain_text):
 
 
 def test_override_lines_that_were_cut_out_give_no_exact_count(explain_text):
-    whole = re.sub(r"(?m)^Tensor blk\.([2-9]|1\d)\..*\n", "", text("ik-cli", ("graph splits = 26", "graph splits = 99")))
+    whole = re.sub(
+        r"(?m)^Tensor blk\.([2-9]|1\d)\..*\n", "", text("ik-cli", ("graph splits = 26", "graph splits = 99"))
+    )
     explanation = explain_text(whole)
     assert explanation.run.host_expert_layers is None
     assert "about 12 of 12 layers" in explanation["gpu_experts"].summary
@@ -125,7 +144,9 @@ def test_the_last_of_several_loads_is_judged(explain_text):
 
 
 def test_a_start_that_was_cut_off_leaves_the_one_before(explain_text):
-    assert explain_text(text("cpu-experts") + until(text("stock-gpu"), "print_info: n_layer")).run.host_expert_layers == 8
+    assert (
+        explain_text(text("cpu-experts") + until(text("stock-gpu"), "print_info: n_layer")).run.host_expert_layers == 8
+    )
 
 
 @pytest.mark.slow

@@ -163,7 +163,7 @@ def test_a_log_cut_anywhere_says_less_and_nothing_false(explain_text, name):
 
 def test_prompts_processed_again_count_by_what_they_shared(explain_text):
     lines = (
-        "slot update_slots: id  0 | task 25 | n_past = {}, slot.prompt.tokens.size() = 1123, seq_id = 0, pos_min = 9, n_swa = 0\n"
+        "slot update_slots: id  0 | task 25 | n_past = {}, slot.prompt.tokens.size() = 1123, pos_min = 9, n_swa = 0\n"
         "slot update_slots: id  0 | task 25 | forcing full prompt re-processing due to lack of cache data\n"
     )
     costly, harmless = (explain_text(text("stock-gpu") + lines.format(shared)) for shared in (560, 5))

@@ -6,42 +6,79 @@ from pathlib import Path
 
 import polars as pl
 
-from moetrace.analyses.cache.policies import POLICIES
-from moetrace.analyses.cache.simulator import simulate, usual_sizes
+from moetrace.analyses.slots.policies import POLICIES
+from moetrace.analyses.slots.simulator import Simulator, usual_sizes
 from moetrace.parsers.routing import read_routing, tidy_routing
-from moetrace.rules.errors import MoetraceError
+from moetrace.rules.errors import InputError, MoetraceError
 from moetrace.rules.expert_cache import DEFAULT_HALF_LIFE
 
 __all__ = ["simulate_slots"]
 
+Routing = str | os.PathLike[str] | pl.DataFrame
+
+_RECORDED = "routing.parquet"
 _MAX_SLOTS = 1 << 20
 _MAX_EXPERT_BYTES = 1 << 36
 
 
 def simulate_slots(
-    routing: str | os.PathLike[str] | pl.DataFrame,
+    routing: Routing,
     *,
     slots: Iterable[int] | None = None,
     policies: Iterable[str] = ("lru", "lfu", "optimal"),
     expert_bytes: int | None = None,
     half_life: int = DEFAULT_HALF_LIFE,
     cold_start: bool = False,
+    target: float | None = None,
+    by_layer: bool = False,
+    fixed_from: Routing | None = None,
 ) -> pl.DataFrame:
     """Replays a routing trace through a cache of each size, and gives one row per policy and number of slots.
 
-    `routing` is a CSV file, a Parquet file or a frame, with the columns `step`, `layer` and `expert`.
+    `routing` is a CSV file, a Parquet file, a recording or a frame, with the columns `step`, `layer` and `expert`.
     `expert_bytes` is the size of one expert over all of a layer's tensors; it replaces a `bytes` column, and without
     either the columns in bytes are null. `cold_start` empties the cache at each new value of a `request` column.
+    `target`, a hit rate from 0 to 1, adds the fewest slots that reach it to the sizes. `by_layer` gives each layer its
+    rows. `fixed_from` is another trace, on which the policy `fixed` chooses its experts.
     """
     sizes = None if slots is None else list(slots)
     names = list(dict.fromkeys([policies] if isinstance(policies, str) else policies))
-    _check(sizes, names, expert_bytes, half_life)
-    routes = tidy_routing(routing, "routing") if isinstance(routing, pl.DataFrame) else read_routing(Path(routing))
+    replay = simulator(routing, sizes, names, expert_bytes, half_life, cold_start, fixed_from)
+    if target is not None and not 0 < target <= 1:
+        raise MoetraceError("the target is a hit rate above 0 and at most 1")
+    fewest = filter(None, (replay.fewest(name, target) for name in names if target))
+    sizes = [*(sizes or usual_sizes(replay.routes)), *fewest]
+    return replay.by_layer(sizes, names) if by_layer else replay.totals(sizes, names)
+
+
+def simulator(
+    routing: Routing,
+    sizes: list[int] | None,
+    policies: list[str],
+    expert_bytes: int | None,
+    half_life: int,
+    cold_start: bool,
+    fixed_from: Routing | None,
+) -> Simulator:
+    _check(sizes, policies, expert_bytes, half_life)
+    routes = _routes(routing)
     if cold_start and routes["request"].has_nulls():
         raise MoetraceError("a cold start needs a request column in the routing trace")
     if expert_bytes is not None:
         routes = routes.with_columns(bytes=pl.lit(expert_bytes, pl.Int64))
-    return simulate(routes, sizes or usual_sizes(routes), names, half_life, cold_start)
+    chosen_on = None if fixed_from is None else _routes(fixed_from)
+    if chosen_on is not None and set(chosen_on["layer"].unique()) != set(routes["layer"].unique()):
+        raise MoetraceError("the two routing traces have different layers; a fixed set serves one model only")
+    return Simulator(routes, half_life, cold_start, chosen_on)
+
+
+def _routes(routing: Routing) -> pl.DataFrame:
+    if isinstance(routing, pl.DataFrame):
+        return tidy_routing(routing, "routing")
+    path = Path(routing)
+    if path.is_dir() and not (path / _RECORDED).exists():
+        raise InputError(path, f"has no {_RECORDED}; make one with `moetrace record --routing`")
+    return read_routing(path / _RECORDED if path.is_dir() else path)
 
 
 def _check(sizes: list[int] | None, policies: list[str], expert_bytes: int | None, half_life: int) -> None:

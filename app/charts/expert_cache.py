@@ -3,7 +3,7 @@
 import altair as alt
 import polars as pl
 
-from moetrace.analyses.cache.policies import POLICIES
+from moetrace.analyses.slots.policies import POLICIES
 from moetrace.analyses.views import MOST_ROWS
 from moetrace.charts import style
 from moetrace.render import needs

@@ -51,6 +51,11 @@ def optimal(lookups: pl.DataFrame, sizes: Numbers, half_life: int) -> Hits:
     return _keep_worthiest(lookups, sizes, -next_use)
 
 
+def fixed(lookups: pl.DataFrame, sizes: Numbers, half_life: int) -> Hits:
+    """The most used experts, loaded beforehand and never replaced. `rank` is the place of a lookup's among them."""
+    return lookups["rank"].to_numpy()[:, None] < sizes
+
+
 def _keep_worthiest(lookups: pl.DataFrame, sizes: Numbers, worth: pl.Expr, half_life: int | None = None) -> Hits:
     """After each turn a lane holds that turn's experts and, of the others it held, the worthiest that fit.
 
@@ -91,4 +96,5 @@ POLICIES: dict[str, Callable[[pl.DataFrame, Numbers, int], Hits]] = {
     "lfu": decayed_lfu,
     "protected-lru": protected_lru,
     "optimal": optimal,
+    "fixed": fixed,
 }

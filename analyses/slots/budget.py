@@ -51,7 +51,11 @@ def plans(simulator: Simulator, vram_bytes: int, cpu_bytes_s: float, link_bytes_
     size = slots * int(layers["bytes"].sum())
     missed = dict(simulator.totals([slots], ("protected-lru", "lfu", "fixed")).select("policy", "upload_bytes").rows())
     caches = (
-        ("protected-lru", ("--cpu-moe", "-lm", "none", "--moe-cache-mib", str(-(-size // _MIB))), "llama.cpp after b10547"),
+        (
+            "protected-lru",
+            ("--cpu-moe", "-lm", "none", "--moe-cache-mib", str(-(-size // _MIB))),
+            "llama.cpp after b10547",
+        ),
         ("lfu", ("--moe-expert-cache-size", str(slots)), "GenerelSchwerz/llama.cpp"),
     )
     for policy, args, program in caches if slots >= k else ():

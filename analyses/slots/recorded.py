@@ -39,12 +39,16 @@ def conclusions(frames: Frames) -> Conclusions:
     seen = routing_widths(frames)
     if seen.height < 2:
         return Conclusions()
-    shown = pl.concat(seen.filter(pl.col("width") <= width).tail(1) for width in _SHOWN_WIDTHS).unique(maintain_order=True)
+    shown = pl.concat(seen.filter(pl.col("width") <= width).tail(1) for width in _SHOWN_WIDTHS).unique(
+        maintain_order=True
+    )
     needs = "; ".join(f"{width} need {count:.1f}, not {even:.1f}" for width, count, even in shown.rows())
     message = (
-        f"Routing was recorded, and replaces the assumption that all {n_experts(frames.routing)} experts of a layer are "
+        f"Recorded routing replaces the assumption that all {n_experts(frames.routing)} experts of a layer are "
         f"used evenly: {needs.replace(' need', ' tokens in a row need', 1)}. Whether a cache of experts would pay: "
         "`moetrace slots RECORDING --vram MIB`."
     )
-    figures: dict[str, float | int | str | None] = {f"experts_at_width_{width}": count for width, count, _ in seen.rows()}
+    figures: dict[str, float | int | str | None] = {
+        f"experts_at_width_{width}": count for width, count, _ in seen.rows()
+    }
     return Conclusions(findings=(Finding("routing", message, "logged", figures=figures),))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.sweeps import has_answer
 from moetrace.analyses.verdicts import Conclusions, Evidence, Finding, Notice, Verdict
 from moetrace.analyses.wording import counted, duration, listed, percent
 from moetrace.rules.ggml_types import TYPES
@@ -28,15 +29,16 @@ _SCOPES = {
 def conclusions(frames: Frames) -> Conclusions:
     alone = frames.decisions.is_empty() and frames.kernels.is_empty()
     rows = frames.benchmarks
-    findings = [*_arms(rows), *_working_set(rows), *_read_limit(rows), *(_scopes(frames.tables) if alone else ())]
+    findings = [*_arms(rows), *_working_set(rows), *_read_limit(rows), *(_scopes(frames) if alone else ())]
     verdicts = _verdicts(rows) if alone and frames.kernel_summary.is_empty() and frames.api_summary.is_empty() else ()
     return Conclusions(verdicts=verdicts, warnings=tuple(_unread(frames.tables)), findings=tuple(findings))
 
 
-def _scopes(tables: pl.DataFrame) -> Iterator[Finding]:
-    for (tool,), found in tables.group_by("tool", maintain_order=True):
+def _scopes(frames: Frames) -> Iterator[Finding]:
+    notable = frames.load_lines.filter(kind="weights").is_empty() and not has_answer(frames)
+    for (tool,), found in frames.tables.group_by("tool", maintain_order=True):
         message = f"This {tool} output ({counted(int(found['rows'].sum()), 'row')}) shows {_SCOPES[tool]}."
-        yield Finding("input_scope", message, figures={"tool": tool}, evidence=(Evidence(*found.row(0)[:2]),))
+        yield Finding("input_scope", message, "derived", notable, {"tool": tool}, (Evidence(*found.row(0)[:2]),))
 
 
 def _unread(tables: pl.DataFrame) -> Iterator[Notice]:

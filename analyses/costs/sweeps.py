@@ -1,4 +1,4 @@
-"""Time per step against width, from benchmark tables and from the steps of a trace."""
+"""Time per step against width, from benchmark tables and from the steps or passes of a trace."""
 
 from collections import defaultdict
 from statistics import median
@@ -7,6 +7,9 @@ import polars as pl
 
 from moetrace.analyses.benchmark_rows import Row, apart_by_table, parameters_of, steady_samples, varying_names
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import read_run
+from moetrace.analyses.sweeps.measurements import measurements
+from moetrace.analyses.sweeps.offload import showing_offload
 
 MIN_STEPS = 3  # of one width in a trace, so that their median is not a warm-up
 TRACE = "trace"
@@ -34,12 +37,14 @@ POINTS = pl.Schema(
     }
 )
 _SETS_WIDTH = ("n_ubatch", "n_batch")
+_PIECES = 1.5  # steps in an average pass
 _SHALLOW_TOKENS = 512  # of a prompt whose attention costs little
 
 
 def points(frames: Frames) -> pl.DataFrame:
     """One row per sweep and width, for sweeps of at least two widths."""
-    sweeps = [sweep for sweep in (*_trace_sweeps(frames), *_table_sweeps(frames)) if len(sweep) > 1]
+    traced = _pass_sweeps(frames) if by_passes(frames) else _step_sweeps(frames)
+    sweeps = [sweep for sweep in (*traced, *_table_sweeps(frames)) if len(sweep) > 1]
     rows = [point | {"sweep": number} for number, sweep in enumerate(sweeps) for point in sweep]
     return pl.DataFrame({name: [row.get(name) for row in rows] for name in POINTS}, schema=POINTS)
 
@@ -63,7 +68,31 @@ def usual_steps(frames: Frames) -> pl.DataFrame:
     return steps.join(experts, on=["run", "step"], how="left", nulls_equal=True, maintain_order="left").filter(usual)
 
 
-def _trace_sweeps(frames: Frames) -> list[list[Row]]:
+def by_passes(frames: Frames) -> bool:
+    """Whether a step is only a piece of a forward pass, as with host experts or several GPUs, or there are none."""
+    passes, steps = frames.passes.drop_nulls(["phase", "width"]), frames.steps.drop_nulls("pass_id")
+    on_host = passes["cpu_expert_layers"].sum() or passes["upload_bytes"].sum()
+    return passes.height > 0 and bool(on_host or steps.height >= _PIECES * steps["pass_id"].n_unique())
+
+
+def usual_passes(frames: Frames) -> pl.DataFrame:
+    """The model's passes, without the first uses and graph captures of a width that has others."""
+    passes = frames.passes.filter(~pl.col("draft")).drop_nulls(["phase", "width"])
+    settling = pl.col("first_use") | pl.col("mode").eq_missing("capture")
+    return passes.filter(~settling | settling.all().over("width")).with_columns(
+        span_ns=pl.col("end_ns") - pl.col("start_ns")
+    )
+
+
+def _pass_sweeps(frames: Frames) -> list[list[Row]]:
+    widths = usual_passes(frames).group_by("width").agg(step_ns=pl.median("span_ns"), passes=pl.len())
+    on_host = bool(read_run(frames).placement.some_on_host)
+    common = {"label": "forward passes", "source": TRACE, "whole_model": True, "backend": "CUDA"}
+    common |= {"cpu_experts": on_host, "offloads": bool(frames.passes["upload_bytes"].sum())}
+    return [[row | common for row in widths.filter(pl.col("passes") >= MIN_STEPS).sort("width").to_dicts()]]
+
+
+def _step_sweeps(frames: Frames) -> list[list[Row]]:
     widths = (
         usual_steps(frames)
         .group_by("pid", "device", "matrices", "width")
@@ -84,6 +113,10 @@ def _table_sweeps(frames: Frames) -> list[list[Row]]:
         .filter(pl.col("width") > 0, pl.col("control").ne_missing(True))
         .to_dicts()
     )
+    # ik_llama.cpp's Markdown never prints -ot, so host experts may show only in the log or in the speeds.
+    shown = {(point.evidence.file, point.evidence.line) for point in showing_offload(measurements(frames))}
+    logged = bool(rows and read_run(frames).placement.some_on_host)
+    rows = [row | {"on_host": logged or (row["file"], row["line"]) in shown} for row in rows]
     setups = apart_by_table(rows, [_setup(row) for row in rows], frames.tables)
     varying = varying_names(setups)
     groups: dict[tuple[object, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
@@ -132,7 +165,8 @@ def _is_deep_prompt(row: Row) -> bool:
 def _placement(row: Row) -> dict[str, bool]:
     given = parameters_of(row)
     on_cpu = (
-        given.get("n_gpu_layers") == "0"
+        row["on_host"]
+        or given.get("n_gpu_layers") == "0"
         or given.get("n_cpu_moe", "0") != "0"
         or "=CPU" in given.get("tensor_buft_overrides", "")
     )

@@ -9,6 +9,7 @@ import polars as pl
 from moetrace.analyses.costs.sweeps import TRACE, points
 from moetrace.analyses.costs.width_rules import Point, rule_between
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.sweeps import has_answer
 from moetrace.analyses.verdicts import Basis, Conclusions, Evidence, Finding
 from moetrace.analyses.wording import duration
 
@@ -107,15 +108,18 @@ def conclusions(frames: Frames) -> Conclusions:
         measured = measured.filter(pl.col("source") == TRACE)
     named = measured["sweep"].n_unique() > 1
     steep = _cliffs(measured, frames).to_dicts()
-    findings = [_cliff_finding(row, named, rank < (1 if traced else NOTABLE_CLIFFS)) for rank, row in enumerate(steep)]
+    answered, on_host = has_answer(frames), measured["cpu_experts"].any()
+    most = 0 if answered and on_host else 1 if traced else NOTABLE_CLIFFS  # the offload threshold is told in t/s
+    findings = [_cliff_finding(row, named, rank < most) for rank, row in enumerate(steep)]
+    alone = frames.decisions.is_empty() and not (answered and (on_host or not steep))
     if not steep:
         message = (
             f"No width cliff among the widths measured, {measured['width'].min()!s} to {measured['width'].max()!s}."
         )
-        findings.append(Finding("no_width_cliff", message, notable=frames.decisions.is_empty()))
+        findings.append(Finding("no_width_cliff", message, notable=alone))
     drafts = _step_times(measured).drop_nulls("break_even_tokens").filter(pl.col("width").is_between(2, WIDEST_DRAFT))
     for rank, sweep in enumerate(drafts.partition_by("sweep")):
-        findings.append(_break_even_finding(sweep, named, notable=frames.decisions.is_empty() and rank < 2))
+        findings.append(_break_even_finding(sweep, named, notable=alone and rank < 2))
     return Conclusions(findings=tuple(findings))
 
 

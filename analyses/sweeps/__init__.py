@@ -1,15 +1,41 @@
 """What a benchmark that varies a setting says: the best rows, what each step costs, and what to change."""
 
+from dataclasses import replace
+
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run import read_run
+from moetrace.analyses.sweeps import depth, layers, offload, settings, ubatch
 from moetrace.analyses.sweeps.grid import sweep_frame
 from moetrace.analyses.sweeps.measurements import measurements
 from moetrace.analyses.sweeps.ranking import sweeps_of
-from moetrace.analyses.verdicts import Conclusions
+from moetrace.analyses.verdicts import Action, Conclusions, Finding
 
-__all__ = ["conclusions", "sweep_frame"]
+__all__ = ["conclusions", "has_answer", "sweep_frame"]
+
+
+def has_answer(frames: Frames) -> bool:
+    """Whether the input is a sweep with findings of its own, beside which those on widths are detail."""
+    return any(finding.notable for finding in conclusions(frames).findings)
 
 
 def conclusions(frames: Frames) -> Conclusions:
-    sweeps = sweeps_of(measurements(frames))
+    measured = measurements(frames)
+    if not measured:
+        return Conclusions()
+    sweeps, run = sweeps_of(measured), read_run(frames)
+    found = [
+        *layers.conclusions(sweeps),
+        *ubatch.conclusions(sweeps),
+        *offload.conclusions(measured, run),
+        *settings.conclusions(sweeps, run),
+        *depth.conclusions(measured),
+    ]
+    findings = [item for item in found if isinstance(item, Finding)]
+    if frames.kernels.height or frames.decisions.height:  # then the benchmark was only the load, and was slowed
+        return Conclusions(findings=tuple(replace(finding, notable=False) for finding in findings))
     swept = any(sweep.axes for sweep in sweeps)
-    return Conclusions(best=tuple(sweep.best() for sweep in sweeps if swept))
+    return Conclusions(
+        findings=tuple(findings),
+        actions=tuple(item for item in found if isinstance(item, Action)),
+        best=tuple(best for sweep in sweeps if swept for best in (sweep.best(), *depth.best_when_full(sweep))),
+    )

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import polars as pl
 
 from moetrace.analyses.comparison import cautions
-from moetrace.analyses.comparison.arms import Arm, timings
+from moetrace.analyses.comparison.arms import Arm
 from moetrace.analyses.comparison.attribution import attribution
 from moetrace.analyses.comparison.changes import changes, choices_made
+from moetrace.analyses.comparison.reasons import reasons
 from moetrace.analyses.comparison.rows import compared_rows
+from moetrace.analyses.comparison.timings import paired_timings
 from moetrace.analyses.verdicts import Notice
 
 __all__ = ["Arm", "Outcome", "compare_arms"]
@@ -20,19 +22,21 @@ class Outcome(NamedTuple):
     changes: pl.DataFrame
     attribution: pl.DataFrame
     warnings: tuple[Notice, ...]
+    reasons: dict[str, tuple[str, ...]]
 
 
 def compare_arms(base: Arm, variants: Sequence[Arm]) -> Outcome:
     """Holds each of at least one variant against the base."""
-    base_timings, *variant_timings = timings([base, *variants])
-    rows, changed, attributed = [], [], []
+    rows, changed, attributed, why = [], [], [], {}
     warnings = list(cautions.about_input(base))
-    for arm, timed in zip(variants, variant_timings, strict=True):
-        rows.append(compared_rows(arm.name, base_timings, timed))
-        changed.append(changes(base, arm, {name: (base_timings[name], timed[name]) for name in rows[-1]["name"]}))
+    for arm in variants:
+        before, after, paired = paired_timings(base, arm, [base, *variants])
+        rows.append(compared_rows(arm.name, before, after))
+        changed.append(changes(base, arm, {name: (before[name], after[name]) for name in rows[-1]["name"]}))
+        why[arm.name] = tuple(reasons(base, arm, rows[-1], changed[-1]))
         times, per_step = attribution(base, arm)
         attributed.append(times)
-        warnings += [*cautions.about_input(arm), *cautions.about_rows(base, arm, (base_timings, timed), rows[-1])]
+        warnings += [*cautions.about_input(arm), *paired, *cautions.about_rows(base, arm, (before, after), rows[-1])]
         warnings += [] if per_step else [cautions.TOTALS_ONLY]
     alone = {choices[0] for choices in map(choices_made, changed) if len(choices) == 1}
     design = [
@@ -40,4 +44,5 @@ def compare_arms(base: Arm, variants: Sequence[Arm]) -> Outcome:
         for arm, differences in zip(variants, changed, strict=True)
         for notice in cautions.about_design(base, arm, differences, alone)
     ]
-    return Outcome(pl.concat(rows), pl.concat(changed), pl.concat(attributed), tuple(dict.fromkeys(design + warnings)))
+    notices = tuple(dict.fromkeys(design + warnings))
+    return Outcome(pl.concat(rows), pl.concat(changed), pl.concat(attributed), notices, why)

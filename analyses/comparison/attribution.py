@@ -2,12 +2,15 @@
 
 import polars as pl
 
-from moetrace.analyses.comparison.arms import Arm, compared_steps, step_qualifiers
+from moetrace.analyses.comparison.arms import Arm
+from moetrace.analyses.comparison.reasons import token_ns
+from moetrace.analyses.comparison.traces import compared_steps, step_qualifiers
 from moetrace.analyses.costs.breakdown import MOE, OTHER, gpu_time, with_decisions
 from moetrace.analyses.costs.idle import with_idle
 from moetrace.analyses.costs.summaries import hides_graph_kernels
-from moetrace.analyses.costs.sweeps import MIN_STEPS
+from moetrace.analyses.costs.sweeps import MIN_STEPS, by_passes
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.passes import phases
 
 IDLE = "idle"
 SCHEMA = pl.Schema(
@@ -26,7 +29,9 @@ def attribution(base: Arm, new: Arm) -> tuple[pl.DataFrame, bool]:
     sides = base.frames, new.frames
     steps = [compared_steps(side) for side in sides]
     stepped = all(side.height for side in steps)
-    if stepped:
+    if any(map(by_passes, sides)):
+        times, stepped = _phase_time(sides), True
+    elif stepped:
         keys = ["width", *step_qualifiers(steps)]
         steps = [side.filter(pl.col("moe_ns") > 0) for side in steps]
         before, after = (side.group_by(keys).len() for side in steps)
@@ -39,6 +44,25 @@ def attribution(base: Arm, new: Arm) -> tuple[pl.DataFrame, bool]:
     if any(side.is_empty() for side in times):
         return SCHEMA.to_frame(), True
     return _difference(*times).with_columns(arm=pl.lit(new.name)).select(SCHEMA.names()), stepped
+
+
+def _phase_time(sides: tuple[Frames, Frames]) -> list[pl.DataFrame]:
+    """Each phase counts for as many tokens as the shorter arm has. Its name is the `stage`."""
+    before, after = map(phases, sides)
+    common = {phase: min(before[phase].tokens, after[phase].tokens) for phase in before if phase in after}
+    common = {phase: tokens for phase, tokens in common.items() if before[phase].tps and after[phase].tps}
+    schema = {**dict.fromkeys(_PLACE, pl.String), "time_ns": pl.Float64}
+    return [
+        pl.DataFrame(
+            [
+                {"part": cause, "stage": phase, "time_ns": tokens * token_ns(costs[phase], cause)}
+                for phase, tokens in common.items()
+                for cause in costs[phase].shares
+            ],
+            schema=schema,
+        )
+        for costs in (before, after)
+    ]
 
 
 def _step_time(frames: Frames, steps: pl.DataFrame, counts: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

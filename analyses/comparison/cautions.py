@@ -7,11 +7,10 @@ import polars as pl
 from moetrace.analyses.comparison.arms import Arm, Timing
 from moetrace.analyses.comparison.changes import DECISION, choices_made, knows_environment
 from moetrace.analyses.comparison.intervals import ASSUMED_REPETITIONS
+from moetrace.analyses.comparison.rows import TOO_WIDE
 from moetrace.analyses.costs.summaries import hides_graph_kernels
 from moetrace.analyses.verdicts import Evidence, Notice
 from moetrace.analyses.wording import counted, listed
-
-_TOO_WIDE = 1.25  # a difference of this factor that an interval does not exclude
 
 
 def about_design(base: Arm, new: Arm, changed: pl.DataFrame, tested_alone: set[str]) -> Iterator[Notice]:
@@ -29,7 +28,7 @@ def about_design(base: Arm, new: Arm, changed: pl.DataFrame, tested_alone: set[s
         if all(known):
             message += " Unless the program was rebuilt, this measures noise."
         else:
-            message += " A change of environment or an uncommitted edit would not show; check that it took effect."
+            message += " These inputs do not show every flag, the environment or an uncommitted edit."
         yield Notice("no_difference", message)
     elif new.part is None and not all(known) and (any(known) or not choices):
         unknown = " and ".join(arm.name for arm, knows in zip((base, new), known, strict=True) if not knows)
@@ -45,18 +44,17 @@ def about_rows(
     matched = set(rows["name"])
     # In a file of variants, the base holds the rows of them all.
     for arm, timed in [(new, timings[1])] if new.part else zip((base, new), timings, strict=True):
-        if alone := [name for name in timed if name not in matched]:
+        if alone := [name for name in timed if name not in matched and not name.startswith("pass, ")]:
             message = f"Left out {counted(len(alone), 'row')} that only {arm.name} has: {'; '.join(alone[:3])}"
             message += "." if len(alone) <= 3 else " and more."
             yield Notice("unmatched_rows", message)
     if moved := rows.filter("control", pl.col("verdict").is_in(["faster", "slower"])).select("name", "speedup").rows():
         names = listed([f"{name} ({speedup:.3f}x)" for name, speedup in moved], 3)
         yield Notice("control_moved", f"The control of {new.name} moved: {names}. Distrust differences of that size.")
-    wide = (pl.col("low") < 1 / _TOO_WIDE) | (pl.col("high") > _TOO_WIDE)
-    if vague := list(rows.filter(pl.col("verdict") == "same", wide)["name"]):
+    if vague := list(rows.filter(reading="inconclusive")["name"]):
         message = (
-            f"In {counted(len(vague), 'row')} of {new.name}, same does not rule out a difference of "
-            f"{_TOO_WIDE - 1:.0%}: {'; '.join(vague[:3])}{' and more' * (len(vague) > 3)}. Take more samples."
+            f"In {counted(len(vague), 'row')} of {new.name}, the samples cannot rule out a difference of "
+            f"{TOO_WIDE - 1:.0%}: {'; '.join(vague[:3])}{' and more' * (len(vague) > 3)}. Take more of them."
         )
         yield Notice("wide_interval", message)
     if rows.filter(pl.col("low").is_not_null() & (pl.col("base_samples") + pl.col("new_samples")).is_null()).height:

@@ -5,31 +5,35 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from moetrace.analyses.comparison.arms import Arm, Timing, setup_of
+from moetrace.analyses.comparison.arms import Arm, Timing
+from moetrace.analyses.comparison.circumstances import HOST_LAYERS, MODEL_FIGURES, SPECULATION, chosen, resulting
+from moetrace.analyses.comparison.tables import setup_of
 from moetrace.analyses.costs.stream_k import stream_k
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import read_run
-from moetrace.analyses.run.facts import MODEL_SIZES
 from moetrace.analyses.wording import listed
+from moetrace.rules.flags import BY_SPELLING, BY_VARIABLE
 
 SCHEMA = pl.Schema(dict.fromkeys(("arm", "kind", "name", "base", "new"), pl.String))
 SETTING, DECISION = "setting", "decision"
 
-# One choice shows in a capture under several names: its argument, llama-bench's field, and what the log says of it.
+# One choice shows in a capture under several names: its flag's option, llama-bench's field, and what the log says.
 _SAME_CHOICE = {
-    **dict.fromkeys(("model_filename", "expert types", *MODEL_SIZES), "model"),
-    **dict.fromkeys(("--n-gpu-layers", "offloaded_layers"), "n_gpu_layers"),
-    **dict.fromkeys(("--moe-expert-cache-size", "LLAMA_ARG_MOE_EXPERT_CACHE_SIZE"), "cache slots"),
-    "--n-cpu-moe": "n_cpu_moe",
-    "--ubatch-size": "n_ubatch",
-    "--batch-size": "n_batch",
-    "--flash-attn": "flash_attn",
-    "--split-mode": "split_mode",
-    "--tensor-split": "tensor_split",
-    "--override-tensor": "tensor_buft_overrides",
+    **dict.fromkeys(("model_filename", "file type", "expert types", *MODEL_FIGURES), "model"),
+    **dict.fromkeys(("n_gpu_layers", "offloaded_layers", "overrides", "fit", "fit_target", HOST_LAYERS), "placement"),
+    **dict.fromkeys(("n_cpu_moe", "tensor_buft_overrides"), "placement"),
+    **dict.fromkeys(("n_batch", "n_ubatch"), "batch sizes"),
+    **dict.fromkeys(("n_ctx", "n_kv_max"), "context size"),
+    **dict.fromkeys(("load_mode", "use_mmap"), "load mode"),
+    **dict.fromkeys(("run_time_repack", "rtr"), "repack"),
+    **dict.fromkeys(("draft_model", "spec_type", "draft_max", "draft_gpu_layers", "draft_overrides"), SPECULATION),
+    **dict.fromkeys(("backend", "producer"), "build"),
+    "expert_cache_slots": "cache slots",
+    "no_op_offload": "op_offload",
+    "fmoe": "fused_moe",
     "variant": "path",
     "n_threads_batch": "n_threads",
-    **dict.fromkeys(("backend", "producer"), "build"),
+    "GPUs": "gpu",
 }
 
 Change = tuple[str, str | None, str | None]  # what, in the base, in the new arm
@@ -41,7 +45,11 @@ def changes(base: Arm, new: Arm, pairs: Mapping[str, tuple[Timing, Timing]]) -> 
     settings = [change for sides in pairs.values() for change in _row_settings(*sides)]
     decisions = list(_row_decisions(pairs))
     if new.part is None:
-        settings = [*_launch_settings(base.frames, new.frames), *settings, *_circumstances(base.frames, new.frames)]
+        settings = [*_launch_settings(base.frames, new.frames), *settings]
+        told = {_option(name) for name, _, _ in settings}
+        told |= {_SAME_CHOICE.get(option, option) for option in told} & {"repack", SPECULATION}
+        settings += [change for change in _shared(chosen(base.frames), chosen(new.frames)) if change[0] not in told]
+        decisions += _shared(resulting(base.frames), resulting(new.frames))
         decisions += _decisions(_choices(base.frames), _choices(new.frames))
     rows = [(new.name, SETTING, *change) for change in dict.fromkeys(settings)]
     return pl.DataFrame(rows + [(new.name, DECISION, *change) for change in decisions], schema=SCHEMA, orient="row")
@@ -50,7 +58,13 @@ def changes(base: Arm, new: Arm, pairs: Mapping[str, tuple[Timing, Timing]]) -> 
 def choices_made(changed: pl.DataFrame) -> list[str]:
     """The distinct things that the changed settings amount to."""
     names = changed.filter(pl.col("kind") == SETTING)["name"]
-    return list(dict.fromkeys(_SAME_CHOICE.get(name, name) for name in names))
+    choices = dict.fromkeys(_SAME_CHOICE.get(option, option) for option in map(_option, names))
+    return [choice for choice in choices if choice != "load mode" or "repack" not in choices]  # -rtr turns mmap off
+
+
+def _option(name: str) -> str:
+    flag = BY_SPELLING.get(name) or BY_VARIABLE.get(name)
+    return flag.option if flag else name
 
 
 def knows_environment(frames: Frames) -> bool:
@@ -87,20 +101,8 @@ def _launch_settings(base: Frames, new: Frames) -> Iterator[Change]:
     yield from _differences(before, after, before.keys() | after.keys() if complete else before.keys() & after.keys())
 
 
-def _circumstances(base: Frames, new: Frames) -> Iterator[Change]:
-    before, after = _recorded(base), _recorded(new)
-    yield from _differences(before, after, before.keys() & after.keys())
-
-
-def _recorded(frames: Frames) -> dict[str, str]:
-    facts = read_run(frames).facts
-    stated = {**facts.sizes, "offloaded_layers": facts.offloaded_layers, "build": facts.commits}
-    values = {name: set(map(str, found)) for name, found in stated.items()}
-    values["producer"] = {name for name, _ in facts.producers}
-    values["gpu"] = set(frames.devices["name"].drop_nulls())
-    values["cache slots"] = set(frames.cache_messages.filter(kind="pool")["count"].drop_nulls().cast(pl.String))
-    values["expert types"] = set(frames.decisions["type"].drop_nulls())
-    return {name: ", ".join(sorted(found)) for name, found in values.items() if found}
+def _shared(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Change]:
+    return _differences(before, after, before.keys() & after.keys())
 
 
 def _choices(frames: Frames) -> Choices:
@@ -128,6 +130,10 @@ def _decisions(base: Choices, new: Choices) -> Iterator[Change]:
         if base[key] != new[key] and key[1] is not None:
             alike[key[0], base[key], new[key]].append((key[1], key[2]))
     for (decision, before, after), places in sorted(alike.items()):
-        widths = listed([str(width) for width in sorted({width for width, _ in places})], 8)
+        widths = _first([str(width) for width in sorted({width for width, _ in places})], 8)
         types = ", ".join(sorted({name for _, name in places if name}))
         yield f"{decision} at width {widths}" + (f" ({types})" if types else ""), before, after
+
+
+def _first(words: list[str], most: int) -> str:
+    return listed(words, most) if len(words) > most else ", ".join(words)

@@ -23,10 +23,10 @@ class Estimate:
     samples: int | None = None
 
 
-def of_samples(samples: Sequence[float]) -> Estimate:
+def of_samples(samples: Sequence[float], trimmed: bool = True) -> Estimate:
     """Yuen's trimmed mean, so that a stray sample moves neither the estimate nor its error."""
     logs = sorted(map(log, samples))
-    count, cut = len(logs), int(TRIMMED_SHARE * len(logs))
+    count, cut = len(logs), int(TRIMMED_SHARE * len(logs)) * trimmed
     kept = logs[cut : count - cut]
     if count == 1:
         return Estimate(kept[0], samples=1)

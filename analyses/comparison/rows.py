@@ -16,13 +16,35 @@ SCHEMA = pl.Schema(
         "verdict": pl.String,
         **dict.fromkeys(("base_samples", "new_samples", "base_registers", "new_registers"), pl.Int64),
         "control": pl.Boolean,
+        "phase": pl.String,
+        **dict.fromkeys(("base_tps", "new_tps"), pl.Float64),
+        "reading": pl.String,
     }
 )
+TOO_WIDE = 1.25  # a difference of this factor that an interval does not exclude
+_ONE_SAMPLE_NOISE = 1.05
 
 
 def compared_rows(arm: str, base: dict[str, Timing], new: dict[str, Timing]) -> pl.DataFrame:
     rows = [{"arm": arm, "name": name} | row for name in new if name in base and (row := _row(base[name], new[name]))]
-    return pl.DataFrame(rows, schema=SCHEMA).sort(pl.col("verdict") == "unknown", maintain_order=True)
+    table = pl.DataFrame(rows, schema=SCHEMA).with_columns(reading=_reading())
+    return table.sort(pl.col("verdict") == "unknown", maintain_order=True)
+
+
+def _reading() -> pl.Expr:
+    """The verdict in words that cannot be taken for more, or less, than was measured."""
+    speedup, wide = pl.col("speedup"), (pl.col("low") < 1 / TOO_WIDE) | (pl.col("high") > TOO_WIDE)
+    return (
+        pl.when((pl.col("verdict") == "same") & wide)
+        .then(pl.lit("inconclusive"))
+        .when(pl.col("verdict") != "unknown")
+        .then("verdict")
+        .when(speedup > _ONE_SAMPLE_NOISE)
+        .then(pl.lit("faster, one sample"))
+        .when(speedup < 1 / _ONE_SAMPLE_NOISE)
+        .then(pl.lit("slower, one sample"))
+        .otherwise(pl.lit("about the same, one sample"))
+    )
 
 
 def _row(base: Timing, new: Timing) -> dict[str, object] | None:
@@ -33,11 +55,14 @@ def _row(base: Timing, new: Timing) -> dict[str, object] | None:
     if not timed and len({row["rate_unit"] if row["rate"] else None for row in base.rows + new.rows} - {None}) != 1:
         return None
     estimates = {}
-    row: dict[str, object] = {"control": any(row["control"] for row in new.rows)}
+    row: dict[str, object] = {"control": any(row["control"] for row in new.rows), "phase": base.phase}
     for name, side in sides.items():
-        estimates[name] = estimate = intervals.of_samples(side.samples) if sampled else _of_means(side, timed)
+        estimates[name] = estimate = (
+            intervals.of_samples(side.samples, side.strays) if sampled else _of_means(side, timed)
+        )
         row |= {
             f"{name}_ns": exp(estimate.log_ns) if timed else None,
+            f"{name}_tps": round(side.tokens * 1e9 / exp(estimate.log_ns), 9) if side.tokens else None,
             f"{name}_samples": estimate.samples,
             f"{name}_registers": side.rows[0]["registers"] if side.rows else None,
         }

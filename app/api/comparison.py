@@ -1,14 +1,15 @@
 """Compares captures or benchmark files: did the change help, what changed, and where the difference lies."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from moetrace.analyses.comparison import Arm, compare_arms
+from moetrace.analyses.comparison.headline import headline
 from moetrace.analyses.verdicts import Notice
 from moetrace.display import AsHtml, AsText
 from moetrace.loading import Source, captured
@@ -29,6 +30,12 @@ class Comparison(AsText, AsHtml):
     changes: pl.DataFrame
     attribution: pl.DataFrame
     warnings: tuple[Notice, ...]
+    reasons: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def headline(self, arm: str | None = None) -> str:
+        """How much faster or slower an arm is, and why if that shows. By default the first."""
+        arm = arm or self.arms[0]
+        return " ".join([*headline(self.rows.filter(arm=arm)), *self.reasons.get(arm, ())])
 
     def summary(self, arm: str | None = None) -> str:
         """How many rows have each verdict, for one arm or for all."""
@@ -49,6 +56,7 @@ class Comparison(AsText, AsHtml):
             "schema": SCHEMA_VERSION,
             "base": self.base,
             "arms": list(self.arms),
+            "headlines": {arm: self.headline(arm) for arm in self.arms},
             **{name: getattr(self, name).to_dicts() for name in ("rows", "changes", "attribution")},
             "warnings": [asdict(warning) for warning in self.warnings],
         }

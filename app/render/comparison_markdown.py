@@ -1,12 +1,13 @@
 """A comparison as GitHub Markdown that also reads well in a terminal."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from moetrace.analyses.wording import duration, percent
+from moetrace.analyses.comparison.headline import headline
+from moetrace.analyses.wording import duration, percent, rate
 from moetrace.render import tables
 from moetrace.safe_text import printable
 
@@ -15,6 +16,16 @@ if TYPE_CHECKING:
 
 ATTRIBUTION_ROWS = 5
 LEAST_SHARE = 0.01
+PARTS = {
+    "moe": "experts",
+    "other": "rest of the model",
+    "unknown": "experts or rest",
+    "idle": "GPU idle",
+    "upload": "uploads in",
+    "cpu": "CPU in",
+    "gpu": "GPU kernels in",
+    "launch": "launches and waits in",
+}
 
 _PLAIN_WORD = re.compile(r"(?!.*(?:://|www\.))[A-Za-z0-9(),.;:%/=+'-]+|@", re.IGNORECASE)
 _FIGURES = frozenset({"base", "new", "speed-up", "95% interval", "registers", "difference", "share"})
@@ -24,18 +35,28 @@ Columns = dict[str, Callable[[Row], str]]
 
 
 def render(comparison: "Comparison") -> str:
-    arm: Columns = {"variant": lambda row: code(row["arm"])} if len(comparison.arms) > 1 else {}
-    base = code(comparison.base)
-    headlines = [f"{code(name)} against {base}: {comparison.summary(name)}." for name in comparison.arms]
-    sections = [
-        "\n".join(f"- {line}" for line in headlines) if arm else headlines[0],
-        *_speedups(comparison.rows, arm),
-        *_changes(comparison.changes, arm),
-        *_attribution(comparison.attribution.filter(~pl.col("arm").is_in(_unmoved(comparison.rows))), arm),
+    headlines = [
+        f"{code(name)} against {code(comparison.base)}:\n" + bullets(sentences(comparison, name))
+        for name in comparison.arms
     ]
+    return "\n\n".join([*headlines, *details(comparison)])
+
+
+def sentences(comparison: "Comparison", arm: str) -> list[str]:
+    return [*headline(comparison.rows.filter(arm=arm)), *comparison.reasons.get(arm, ())]
+
+
+def details(comparison: "Comparison") -> Iterator[str]:
+    arm: Columns = {"variant": lambda row: code(row["arm"])} if len(comparison.arms) > 1 else {}
+    yield from _speedups(comparison.rows, arm)
+    yield from _changes(comparison.changes, arm)
+    yield from _attribution(comparison.attribution.filter(~pl.col("arm").is_in(_unmoved(comparison.rows))), arm)
     if comparison.warnings:
-        sections += ["**Warnings**", "\n".join(f"- {prose(warning.message)}" for warning in comparison.warnings)]
-    return "\n\n".join(sections)
+        yield from ("**Warnings**", bullets(warning.message for warning in comparison.warnings))
+
+
+def bullets(texts: Iterable[str]) -> str:
+    return "\n".join(f"- {prose(text)}" for text in texts)
 
 
 def code(text: str) -> str:
@@ -65,11 +86,11 @@ def _speedups(rows: pl.DataFrame, arm: Columns) -> Iterator[str]:
         return
     columns = arm | {
         "test": lambda row: code(row["name"].removesuffix(" (control)")) + " (control)" * row["control"],
-        "base": lambda row: _time(row["base_ns"]),
-        "new": lambda row: _time(row["new_ns"]),
+        "base": lambda row: rate(row["base_tps"]) if row["base_tps"] else _time(row["base_ns"]),
+        "new": lambda row: rate(row["new_tps"]) if row["new_tps"] else _time(row["new_ns"]),
         "speed-up": lambda row: _ratio(row["speedup"]),
         "95% interval": lambda row: f"{_ratio(row['low'])} to {_ratio(row['high'])}" if row["low"] else "",
-        "verdict": lambda row: f"**{row['verdict']}**" if row["verdict"] in ("faster", "slower") else row["verdict"],
+        "verdict": lambda row: f"**{row['reading']}**" if row["verdict"] in ("faster", "slower") else row["reading"],
     }
     if (rows["base_registers"] != rows["new_registers"]).any():
         columns["registers"] = lambda row: " to ".join(
@@ -77,10 +98,10 @@ def _speedups(rows: pl.DataFrame, arm: Columns) -> Iterator[str]:
         )
     yield _table(columns, rows.to_dicts())
     note = "Above 1, new is faster."
-    if "same" in rows["verdict"]:
+    if "same" in rows["reading"]:
         note += " `same`: the interval contains 1."
-    if "unknown" in rows["verdict"]:
-        note += " `unknown`: a single sample gives no interval."
+    if "inconclusive" in rows["reading"]:
+        note += " `inconclusive`: the interval allows a large difference, or none."
     yield note
 
 
@@ -97,8 +118,9 @@ def _changes(changes: pl.DataFrame, arm: Columns) -> Iterator[str]:
 
 def _unmoved(rows: pl.DataFrame) -> list[str]:
     """The arms for which an attribution would only divide noise."""
-    judged = rows.filter(pl.col("verdict") != "unknown").group_by("arm").agg(same=(pl.col("verdict") == "same").all())
-    return judged.filter("same")["arm"].to_list()
+    level = pl.col("reading").str.contains("same|inconclusive")
+    judged = rows.filter((pl.col("verdict") != "unknown") | pl.col("phase").is_not_null() & ~level)
+    return judged.group_by("arm").agg(level.all()).filter("reading")["arm"].to_list()
 
 
 def _attribution(attribution: pl.DataFrame, arm: Columns) -> Iterator[str]:
@@ -112,12 +134,13 @@ def _attribution(attribution: pl.DataFrame, arm: Columns) -> Iterator[str]:
             "difference": lambda row: ("+" if row["difference_ns"] > 0 else "") + duration(row["difference_ns"]),
             "share": lambda row: percent(row["share"]),
         }
+        if not any(row["kernel"] for row in rows):
+            del columns["kernels"]
         yield from ("**Where the time differs**", _table(columns, rows))
 
 
 def _place(row: Row) -> str:
-    words = {"moe": "experts", "other": "rest of the model", "unknown": "experts or rest", "idle": "GPU idle"}
-    return prose(" ".join(filter(None, (words[row["part"]], row["path"], row["stage"]))))
+    return prose(" ".join(filter(None, (PARTS[row["part"]], row["path"], row["stage"]))))
 
 
 def _time(ns: float | None) -> str:

@@ -112,7 +112,7 @@ def ablation(path, control_ns):
 
 def test_an_ablation_file_is_one_table(tmp_path, cli):
     outcome = cli("compare", ablation(tmp_path / "ablation.jsonl", 1e4))
-    assert outcome.out.split("\n\n")[1].splitlines() == [
+    assert outcome.out.split("\n\n")[3].splitlines() == [
         "| variant        | test           |    base |     new | speed-up |   95% interval | verdict    | registers |",
         "| -------------- | -------------- | ------: | ------: | -------: | -------------: | ---------- | --------: |",
         "| `stream_k=off` | `w64`          |  100 us | 50.0 us |    2.000 | 1.982 to 2.018 | **faster** | 128 to 96 |",

@@ -73,7 +73,7 @@ def test_hidden_graphs_have_step_times_but_no_attribution(compared):
 def test_another_model_and_another_setting_are_two_things(compared):
     (warning, *_) = compared("graphs-disabled", "f16-layer").warnings
     assert warning.code == "several_differences"
-    assert "GGML_CUDA_DISABLE_GRAPHS, model" in warning.message
+    assert "GGML_CUDA_DISABLE_GRAPHS and model" in warning.message
 
 
 def test_logs_show_decisions_but_no_environment(capture_folder):

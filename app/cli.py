@@ -14,6 +14,7 @@ COMMANDS = {
     "explain": "say which fast path stayed dormant, why, what it cost and what to change",
     "whatif": "decide every execution again under other settings",
     "compare": "tell whether a change helped, with confidence intervals",
+    "trial": "run a command with and without some flags, and tell which is fastest",
     "survey": "explain many captures and give one table",
     "slots": "simulate an expert cache on a routing trace: how many slots?",
     "export": "write a capture's frames as Parquet, or its timeline for Perfetto",
@@ -22,10 +23,11 @@ COMMANDS = {
     "run": "run a MoE stack on the instrumented kernels (needs a GPU)",
     "bench": "time the instrumented kernels' paths and switches (needs a GPU)",
 }
+_TAKING_FLAGS = ("--arm", "--args")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    arguments = _with_flag_values(sys.argv[1:] if argv is None else argv)
     args = _parser(arguments[0] if arguments else None).parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -44,6 +46,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _with_flag_values(words: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--arm --no-mmap` for an option. A command after `--` is left alone."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in _TAKING_FLAGS and "--" not in (*joined, word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 class _Version(argparse.Action):

@@ -11,7 +11,7 @@ from moetrace.safe_text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("base", metavar="BASE", help="a bench file, log, trace or folder; alone, a file of variants")
+    parser.add_argument("base", metavar="BASE", help="a bench file, log, trace or folder; alone, a trial or ablation")
     parser.add_argument("variants", metavar="NEW", nargs="*", help="what to hold against BASE")
     parser.add_argument("--names", metavar="A,B,...", help="labels for BASE and each NEW (default: their file names)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
@@ -36,7 +36,14 @@ def _percent(text: str) -> float:
 
 def run(args: argparse.Namespace) -> int:
     from moetrace.api.comparison import compare
+    from moetrace.commands.trial import report
+    from moetrace.trial.folder import is_trial
 
+    if is_trial(args.base) and not args.variants:
+        if args.names or args.html or args.fail_on_regression:
+            raise MoetraceError("of the options, a trial's folder takes only --json")
+        report(Path(args.base), args.json)
+        return 0
     if args.tolerance is not None and not args.fail_on_regression:
         raise MoetraceError("--tolerance needs --fail-on-regression")
     if [args.base, *args.variants].count("-") > 1:

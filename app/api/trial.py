@@ -1,0 +1,122 @@
+"""What a trial's recordings show: each arm against the plain command, and the winner."""
+
+from dataclasses import asdict, dataclass, replace
+from math import exp
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from moetrace.analyses.comparison import Arm as Side
+from moetrace.analyses.comparison import compare_arms
+from moetrace.api.comparison import Comparison
+from moetrace.api.explanation import explain
+from moetrace.loading import load
+from moetrace.rules.errors import InputError
+from moetrace.rules.flags import with_flags
+from moetrace.trial.arms import Arm
+from moetrace.trial.folder import Entry, open_trial
+
+SCHEMA_VERSION = 1
+MOST_ACTIONS = 4
+
+_KNOWN_BY_DESIGN = ("several_differences", "no_difference", "environment_unknown")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The first entry is the plain command. If that failed, the base of `comparison` is the first arm that ran."""
+
+    folder: Path
+    entries: tuple[Entry, ...]
+    complete: bool
+    comparison: Comparison | None
+
+    def rows(self, arm: Arm) -> pl.DataFrame:
+        return self.comparison.rows.filter(arm=arm.name) if self.comparison else pl.DataFrame()
+
+    def speedup(self, arm: Arm, phase: str) -> float | None:
+        """The geometric mean of the phase's tests."""
+        rows = self.rows(arm)
+        logs = rows.filter(phase=phase)["speedup"].log() if rows.height else ()
+        return exp(sum(logs) / len(logs)) if len(logs) else None
+
+    def winner(self, phases: tuple[str, ...] = ("prompt", "generation")) -> Arm | None:
+        """Of the arms that are faster in some test, the one with the largest product of the phases' speed-ups."""
+        ran = [entry.arm for entry in self.entries if entry.runs and not entry.failure]
+        scores = [(self._score(arm, phases), arm) for arm in ran]
+        score, arm = max(scores, key=lambda scored: scored[0], default=(0, None))
+        return arm if score > 1 else ran[0] if ran and not self.entries[0].runs else None
+
+    def _score(self, arm: Arm, phases: tuple[str, ...]) -> float:
+        rows = self.rows(arm).to_dicts()
+        if not any(row["reading"].startswith("faster") and row["phase"] in (*phases, None) for row in rows):
+            return 0
+        by_phase = [self.speedup(arm, phase) or 1 for phase in phases]
+        return float(pl.Series(by_phase).product())
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `moetrace trial --json` prints."""
+        plain, *arms = map(self._described, self.entries)
+        winner = self.winner()
+        return {
+            "schema": SCHEMA_VERSION,
+            "folder": str(self.folder),
+            "complete": self.complete,
+            "base": self.comparison.base if self.comparison else None,
+            "winner": winner.name if winner else None,
+            "plain": plain,
+            "arms": arms,
+            "warnings": list(map(asdict, self.comparison.warnings)) if self.comparison else [],
+        }
+
+    def _described(self, entry: Entry) -> dict[str, Any]:
+        arm, compared = entry.arm, self.comparison and entry.arm.name in self.comparison.arms
+        return {
+            "name": arm.name,
+            "args": list(arm.args),
+            "env": arm.env,
+            "drop": list(arm.drop),
+            "action": arm.action,
+            "predicted": {phase: {"low": low, "high": high} for phase, (low, high) in arm.predicted.items()},
+            "runs": entry.runs,
+            "failure": entry.failure,
+            "out_of_memory": entry.out_of_memory,
+            "failed_run": entry.failed_run,
+            "headline": self.comparison.headline(arm.name) if self.comparison and compared else None,
+            "rows": self.rows(arm).to_dicts(),
+        }
+
+
+def read_trial(folder: Path) -> Trial:
+    stored = open_trial(folder)
+    sides = [side for entry in stored.entries if (side := _side(folder, entry))]
+    comparison = None
+    if len(sides) > 1:
+        outcome = compare_arms(sides[0], sides[1:])
+        warnings = tuple(notice for notice in outcome.warnings if notice.code not in _KNOWN_BY_DESIGN)
+        comparison = Comparison(sides[0].name, tuple(side.name for side in sides[1:]), *outcome)
+        comparison = replace(comparison, warnings=warnings)
+    return Trial(folder, tuple(stored.entries), stored.complete, comparison)
+
+
+def advised_arms(recording: Path) -> list[Arm]:
+    """`explain`'s actions that flags can carry out, each alone and then all together."""
+    actions = [action for action in explain(recording).actions if action.args or action.env or action.drop]
+    arms, together = [], Arm()
+    for action in actions[:MOST_ACTIONS]:
+        bounds = {str(action.phase): (action.low, action.high)} if action.phase and action.low and action.high else {}
+        arms.append(Arm(action.args, action.env, action.drop, action.code, bounds))
+        args = tuple(with_flags(together.args, action.args))
+        together = Arm(args, together.env | action.env, tuple(dict.fromkeys(together.drop + action.drop)))
+    return list({arm.name: arm for arm in reversed([*arms, together] if arms else [])}.values())[::-1]
+
+
+def _side(folder: Path, entry: Entry) -> Side | None:
+    """An arm whose output holds nothing to read counts as failed."""
+    try:
+        captures = [load(folder / name) for name in entry.runs]
+    except InputError as error:
+        entry.failure, entry.failed_run, entry.runs = f"left nothing to read: {error}", entry.runs[0], []
+        return None
+    return Side(entry.arm.name, captures[0], repeats=tuple(captures[1:])) if captures else None

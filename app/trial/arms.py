@@ -1,0 +1,87 @@
+"""One set of flags to try, and the command and environment that it makes."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from moetrace.rules.errors import MoetraceError
+from moetrace.rules.flags import BY_SPELLING, BY_VARIABLE, pick_flags, read_flags, with_flags
+from moetrace.trial.programs import Program, is_flag, without
+
+PLAIN = "plain"
+DROP = "drop"
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_SPECIAL = re.compile(r"""[\s'"]|^$""")
+
+
+@dataclass(frozen=True)
+class Arm:
+    """`action` is the code of the advice that the arm tries, if `explain` chose it. `predicted` is its speed-up."""
+
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    drop: tuple[str, ...] = ()
+    action: str | None = None
+    predicted: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """As `--arm` takes it."""
+        variables = (f"{name}={value}" for name, value in self.env.items())
+        words = [*variables, *self.args, *(word for name in self.drop for word in (DROP, name))]
+        return " ".join(shlex.quote(word) if _SPECIAL.search(word) else word for word in words) or PLAIN
+
+    def command(self, program: Program) -> list[str]:
+        args = program.spelled(self.args)
+        unlisted = [word for word in (*args, *self.drop) if is_flag(word) and word not in BY_SPELLING]
+        own = with_flags(without(program.words, unlisted), args, self.drop)
+        gone = {*self.env, *self.drop}
+        return [*(word for word in program.wrapper if word.partition("=")[0] not in gone), *own]
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """Without the variables that the arm's flags replace: overrides from both would add up."""
+        options = {setting.flag.option for setting in pick_flags(self.args)}
+        options |= {BY_SPELLING[name].option for name in self.drop if name in BY_SPELLING}
+        gone = {name for name, flag in BY_VARIABLE.items() if flag.option in options} | set(self.drop)
+        return {name: value for name, value in inherited.items() if name not in gone} | self.env
+
+
+def parse_arm(text: str) -> Arm:
+    """Quotes group words. A backslash is kept, for `-ot` patterns, and nothing is expanded."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+    try:
+        words = list(lexer)
+    except ValueError:
+        raise MoetraceError(f"--arm {text}: a quote is not closed") from None
+    args: list[str] = []
+    env, drop = {}, []
+    while words:
+        word = words.pop(0)
+        is_value = bool(args) and _takes_value(args[-1], word)
+        if word == DROP and words and (is_flag(words[0]) or words[0].isupper()):
+            drop.append(words.pop(0))
+        elif _ASSIGNMENT.match(word) and not is_value:
+            name, _, env[name] = word.partition("=")
+        elif args or is_flag(word):
+            args.append(word)
+        else:
+            raise MoetraceError(f"--arm {text}: {word} is neither a flag nor NAME=VALUE")
+    if not (args or env or drop):
+        raise MoetraceError("an --arm is empty; the plain command runs anyway")
+    read_flags(args)
+    return Arm(tuple(args), env, tuple(drop))
+
+
+def check_arms(arms: Sequence[Arm]) -> None:
+    names = [arm.name for arm in arms]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise MoetraceError(f"--arm {twice} is given twice")
+
+
+def _takes_value(before: str, word: str) -> bool:
+    if before in BY_SPELLING:
+        return bool(BY_SPELLING[before].arity)
+    return is_flag(before) and not word.partition("=")[0].isupper()

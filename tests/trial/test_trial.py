@@ -1,0 +1,147 @@
+"""Trials of real llama.cpp builds, and of a script for what those cannot be made to do."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+pytestmark = pytest.mark.slow
+
+SCRIPT = """\
+#!{python} -S
+import os, sys, time
+open("order", "a").write(" ".join(sys.argv[1:]) + "\\n")
+if "--oom" in sys.argv:
+    sys.exit("allocating 9000.00 MiB on device 0: cudaMalloc failed: out of memory")
+if "--crash" in sys.argv:
+    os.abort()
+if "--hang" in sys.argv:
+    os.fork()
+    time.sleep(600)
+ms = float(os.environ.get("MS", 100)) * (1 + os.getpid() % 3 / 1000)
+print(f"llama_perf_context_print: prompt eval time = {{ms:.2f}} ms / 100 tokens", file=sys.stderr)
+print(f"llama_perf_context_print:        eval time = 500.00 ms / 10 runs", file=sys.stderr)
+"""
+WITHOUT_POLARS = "import sys; sys.modules['polars'] = None; from moetrace.cli import main; sys.exit(main())"
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (path := tmp_path / "program").write_text(SCRIPT.format(python=sys.executable))
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def model(tiny_moe, tmp_path):
+    """Under a path of this test's own, by which its processes are found."""
+    (path := tmp_path / "model.gguf").symlink_to(tiny_moe.path)
+    return path
+
+
+def running(path):
+    found = psutil.process_iter(["cmdline", "status"])
+    return [one for one in found if str(path) in (one.info["cmdline"] or ()) and one.info["status"] != "zombie"]
+
+
+def arms(*flags):
+    return [word for text in flags for word in ("--arm", text)]
+
+
+def wait_until(test):
+    deadline = time.monotonic() + 120
+    while not test():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_arms_take_turns_and_failures_are_results(cli, script):
+    outcome = cli(
+        "trial", *arms("MS=50 --fast", "--oom", "--crash", "--hang"), "--timeout", 1, "--out", "t", "--", script
+    )
+    assert outcome.status == 0
+    assert (script.parent / "order").read_text().split("\n") == [
+        *("", "--fast", "--oom", "--crash", "--hang", "--fast", "", "", "--fast", "")
+    ]
+    assert outcome.out.startswith("**Winner:** `MS=50 --fast`")
+    for words in ("Prompts: 2.00x as fast", "ran out of memory", "crashed (Aborted)", "did not end within 1 s"):
+        assert words in outcome.out
+    assert "run 1 of 15: plain" in outcome.err
+    assert not running(script)
+    assert cli("compare", "t").out == outcome.out
+    assert cli("explain", "t/arm1-run2").status == 0
+
+
+def test_flags_never_pass_through_a_shell(cli, script):
+    cli("trial", "--arm", "--x $(touch${IFS}made) ; *", "--repeat", 1, "--", script)
+    assert (script.parent / "order").read_text() == "\n--x $(touch${IFS}made) ; *\n"
+    assert not (script.parent / "made").exists()
+
+
+def test_an_arm_that_mends_the_plain_command_wins(cli, script):
+    answer = json.loads(cli("trial", "--arm", "drop --oom", "--json", "--", script, "--oom").out)
+    assert (answer["winner"], answer["plain"]["out_of_memory"]) == ("drop --oom", True)
+
+
+def test_recording_needs_no_polars(cli, script):
+    command = [sys.executable, "-c", WITHOUT_POLARS, "trial", "--arm", "MS=200", "--out", "t", "--", script]
+    assert "moetrace compare t" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert cli("compare", "t").out.startswith("**No winner:** no arm is clearly faster")
+
+
+def test_a_folder_in_use_is_left_alone(cli, script):
+    outcome = cli("trial", "--arm", "-t 1", "--out", ".", "--", script)
+    assert (outcome.status, [path.name for path in script.parent.iterdir()]) == (2, ["program"])
+
+
+def test_llama_bench(cli, llama, model, tmp_path):
+    bench = [llama.program("bench"), "-m", model, "-p", 64, "-n", 4, "-t", 1, "-r", 2, "-ub", 64]
+    flags = arms("-ub 1 --no-mmap", "--no-such-flag")
+    outcome = cli("trial", *flags, "--repeat", 2, "--json", "--out", tmp_path / "t", "--", *bench)
+    narrow, refused = json.loads(outcome.out)["arms"]
+    assert narrow["args"] == ["-ub", "1", "--no-mmap"]
+    assert [(row["name"], row["new_samples"]) for row in narrow["rows"]] == [("pp64", 2), ("tg4", 2)]
+    (ran, _) = json.loads((tmp_path / "t/arm1-run1/stdout.log").read_text())
+    assert (ran["n_ubatch"], ran["use_mmap"]) == (1, False)
+    assert (refused["rows"], refused["failure"]) == (
+        [],
+        "ended with status 1: error: invalid parameter for argument: --no-such-flag",
+    )
+
+
+def test_llama_server(cli, llama, model, tmp_path):
+    server = [llama.program("server"), "-m", model, "-t", 1, "-c", 512, "--port", 1, "--api-key", "hush"]
+    flags = ["--prompt-tokens", 100, "--generate", 8, "--repeat", 1, "--json", "--out", tmp_path / "t"]
+    outcome = cli("trial", *arms("-ub 32", "-m missing.gguf"), *flags, "--", *server)
+    narrow, missing = json.loads(outcome.out)["arms"]
+    assert [row["name"] for row in narrow["rows"]] == ["prompt of 100 tokens", "generation, per token"]
+    assert missing["failure"].startswith("ended with status 1")
+    assert "127.0.0.1" in (tmp_path / "t/plain-run1/stderr.log").read_text()
+    assert not any("hush" in path.read_text(errors="replace") for path in tmp_path.glob("t/**/*.*"))
+    assert not running(model)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_server_and_keeps_what_was_measured(cli, new_llama, model, tmp_path, number):
+    if number == signal.SIGKILL and sys.platform != "linux":
+        pytest.skip("only Linux ends a process with its parent")
+    flags = ["--arm", "-ub 32", "--repeat", "50", "--prompt-tokens", "40", "--generate", "4", "--out", tmp_path / "t"]
+    server = [new_llama.program("server"), "-m", model, "-t", "1", "-c", "512"]
+    command = [sys.executable, "-m", "moetrace", "trial", *flags, "--", *server]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as trial:
+        try:
+            log = tmp_path / "t/arm1-run2/.unfinished/stderr.log"
+            wait_until(lambda: (log.exists() and log.stat().st_size) or (tmp_path / "t/plain-run2").exists())
+        finally:
+            trial.send_signal(number)
+        printed = trial.communicate()[0]
+    wait_until(lambda: not running(model))
+    if number != signal.SIGKILL:
+        assert (trial.returncode, printed) == (130, cli("compare", tmp_path / "t").out)
+    assert cli("compare", tmp_path / "t").out.startswith("The trial was cut short")
+    assert "prompt of 40 tokens" in cli("compare", tmp_path / "t").out

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from moetrace.analyses import advice, cache, costs, dispatch, placement, sweeps
+from moetrace.analyses import advice, cache, costs, dispatch, input_notices, placement, sweeps
 from moetrace.analyses.advice.ranking import ranked
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Verdict
@@ -19,6 +19,7 @@ class Analysis:
 
 # Programs take verdicts by position, so a new row goes last.
 ANALYSES = (
+    Analysis(input_notices.conclusions),
     Analysis(dispatch.conclusions, {"grouped": "Grouped MUL_MAT_ID", "cuda_graph": "CUDA graphs"}),
     Analysis(
         cache.conclusions,

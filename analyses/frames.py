@@ -1,14 +1,13 @@
 """The frames of one capture, which is all that an analysis may look at."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import polars as pl
 
-from moetrace.parsers import line_readers, schemas, tables
+from moetrace.parsers.inputs import FrameSource
+from moetrace.parsers.readers import SCHEMAS
 
-SCHEMAS: dict[str, pl.Schema] = {**schemas.SCHEMAS, **tables.SCHEMAS, **line_readers.SCHEMAS}
-
-FrameSource = pl.DataFrame | Callable[[], pl.DataFrame]
+__all__ = ["SCHEMAS", "FrameSource", "Frames", "replaced"]
 
 
 class Frames:

@@ -3,15 +3,24 @@
 import csv
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from moetrace.parsers import pipes
+from moetrace.parsers.inputs import Input, Reading, Tools
+from moetrace.parsers.schemas import conform
 from moetrace.parsers.text import read_text
 from moetrace.rules.errors import InputError
 
 REQUIRED = ("step", "layer", "expert")
 _NUMBERS = (*REQUIRED, "request", "bytes")
+SCHEMAS = {"routing": pl.Schema(dict.fromkeys((*_NUMBERS, "token"), pl.Int64()) | {"phase": pl.String()})}
+
+_RECORDED = "routing.parquet"
+_PARQUET_MAGIC = b"PAR1"
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN_LINES = 50
 # Spreadsheets write 3.0 for 3. With three decimals the point could as well separate thousands.
@@ -21,13 +30,30 @@ _FENCE = re.compile(r"^```.*", re.MULTILINE)
 
 
 def read_routing(path: Path) -> pl.DataFrame:
-    """A CSV or Parquet file as `tidy_routing` gives it."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(4) == b"PAR1":
-                return tidy_routing(_parquet(path), path)
-    table, first_line = _csv(read_text(path), path)
+    """A CSV or Parquet file, or a pipe, as `tidy_routing` gives it."""
+    with TemporaryDirectory(prefix="moetrace-") as scratch:
+        item = Input(pipes.stored(str(path), Path(scratch)), str(path), path.name)
+        if item.head.startswith(_PARQUET_MAGIC):
+            return tidy_routing(_parquet(item), path)
+        table, first_line = _csv(read_text(item.path, item.shown), path)
     return tidy_routing(table, path, first_line)
+
+
+def recognises(item: Input) -> bool:
+    """A recording's routing. Damage shows only when it is used, so that it spoils no other answer."""
+    return item.path.name == _RECORDED and item.head.startswith(_PARQUET_MAGIC)
+
+
+def read(item: Input, _: Tools) -> Reading:
+    kept = replace(item, path=item.path.absolute())
+    return Reading(item.name, frames={"routing": lambda: _recorded(kept)})
+
+
+def _recorded(item: Input) -> pl.DataFrame:
+    try:
+        return conform(_parquet(item), SCHEMAS["routing"])
+    except pl.exceptions.PolarsError as error:
+        raise InputError(item.shown, "its columns are not those of a recording's routing") from error
 
 
 def tidy_routing(table: pl.DataFrame, source: object, first_line: int | None = None) -> pl.DataFrame:
@@ -52,12 +78,12 @@ def tidy_routing(table: pl.DataFrame, source: object, first_line: int | None = N
     return routes.select("request", *REQUIRED, "bytes").sort("request", "step", maintain_order=True)
 
 
-def _parquet(path: Path) -> pl.DataFrame:
+def _parquet(item: Input) -> pl.DataFrame:
     try:
-        with path.open("rb") as file:
+        with item.path.open("rb") as file:
             return pl.read_parquet(file)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(path, "the Parquet file is cut short or damaged") from error
+        raise InputError(item.shown, "the Parquet file is cut short or damaged") from error
 
 
 def _column_name(heading: str) -> str:

@@ -104,5 +104,5 @@ def whole_lines(pieces: Iterator[str], file: object) -> Iterator[str]:
         yield rest
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
-    return "".join(whole_lines(decode(read_blocks(Path(path), MAX_WHOLE_TEXT_BYTES)), path))
+def read_text(path: str | os.PathLike[str], shown: str | None = None) -> str:
+    return "".join(whole_lines(decode(read_blocks(Path(path), MAX_WHOLE_TEXT_BYTES, shown=shown)), shown or path))

@@ -1,4 +1,8 @@
 import argparse
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from moetrace import progress
@@ -15,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (args.out or args.perfetto):
         raise MoetraceError("export needs --out DIR for the frames, --perfetto FILE for the timeline, or both")
-    with progress.shown():
+    with progress.shown(), _unwinding_on_termination():
         from moetrace.api.exporting import export
         from moetrace.render.perfetto import export_perfetto
 
@@ -25,3 +29,13 @@ def run(args: argparse.Namespace) -> int:
         if args.perfetto:
             export_perfetto(capture, args.perfetto)
     return 0
+
+
+@contextmanager
+def _unwinding_on_termination() -> Iterator[None]:
+    """Python ends at once on SIGTERM, which would leave a part of the files."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

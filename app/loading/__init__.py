@@ -1,7 +1,7 @@
 """Reads the inputs of one capture into its frames."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,24 +9,21 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from moetrace.analyses.executions import assemble
-from moetrace.analyses.frames import SCHEMAS, FrameSource
-from moetrace.loading import exports, text_inputs
+from moetrace.analyses.input_notices import of_exit
+from moetrace.loading import own_output, report_output
 from moetrace.loading.capture import Capture
-from moetrace.loading.inputs import TRACE_KINDS, Input, find, plain_copy, recorded_settings
-from moetrace.loading.report_stderr import disagreement
-from moetrace.loading.text_inputs import Text
+from moetrace.loading.inputs import Found, find
+from moetrace.parsers.inputs import FrameSource, Reading, Tools
 from moetrace.parsers.line_readers import merged
 from moetrace.parsers.log.reader import Log, other_frames
-from moetrace.parsers.nsys import launch, program, trace
-from moetrace.parsers.nsys.identifiers import Strings
-from moetrace.parsers.nsys.tables import ParquetTables, SqliteTables, Tables
+from moetrace.parsers.readers import SCHEMAS
 from moetrace.parsers.schemas import conform
 from moetrace.progress import report
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import InputError, MoetraceError
 
-Frames = dict[str, pl.DataFrame]
 Source = Capture | str | os.PathLike[str]
+_Part = Mapping[str, FrameSource]
 
 
 def load(
@@ -38,99 +35,89 @@ def load(
     """
     if not inputs:
         raise MoetraceError("name at least one input")
-    stated = _settings(env or {}, "option")
+    stated = {"settings": _settings(_variables(env or {}), "option")}
     with TemporaryDirectory(prefix="moetrace-") as scratch:
-        found = find(inputs, Path(scratch))
-        if export := next((item for item in found if item.kind == "export"), None):
-            if len(found) > 1:
+        found, tools = find(inputs, Path(scratch)), Tools(Path(scratch), nsys, report)
+        if export := next((item for item, reader in found if reader.role == "export"), None):
+            if sum(reader.role != "machine" for _, reader in found) > 1:
                 raise InputError(export.shown, "an export is a whole capture; give it alone")
-            frames = exports.read(export.path)
-            return Capture(frames | {"settings": pl.concat([Capture(frames).settings, stated])})
-        return Capture(_read(found, stated, Path(scratch), Path(nsys) if nsys else None))
+            return Capture(_joined([*(reader.read(item, tools).frames for item, reader in found), stated]))
+        return Capture(_read(found, stated, tools))
 
 
 def captured(source: Source) -> Capture:
     return source if isinstance(source, Capture) else load(source)
 
 
-def _read(found: Sequence[Input], stated: pl.DataFrame, scratch: Path, nsys: Path | None) -> dict[str, FrameSource]:
-    traces = [item for item in found if item.kind in TRACE_KINDS]
+def _read(found: Sequence[Found], stated: _Part, tools: Tools) -> dict[str, FrameSource]:
+    traces = [(item, reader) for item, reader in found if reader.role == "trace"]
     if len(traces) > 1:
-        cause = f"a capture has one trace, and {traces[0].shown} is another; for several, use compare or survey"
-        raise InputError(traces[1].shown, cause)
-    parts: list[Frames] = []
-    if traces:
-        export = _open_trace(traces[0], scratch, nsys)
-        strings = Strings(export)
-        finish_trace = trace.start_reading(export, strings)
-    texts = [read for item in found if item.kind == "text" and (read := _of_file(item))]
-    recorded = next((recorded_settings(item) for item in found if item.kind == "recording"), None)
-    if traces:
-        streams = launch.streams(export, strings)
-        if note := disagreement(streams, texts):
-            parts.append({"notes": _rows("notes", code=[note[0]], file=note[1])})
-        texts += text_inputs.read_streams(streams, traces[0].name, texts)
-        in_report = launch.settings(export)
-        recorded = recorded if in_report is None else (recorded or {}) | in_report
-        report(f"Reading {traces[0].name}")
-        parts += [finish_trace(), {"sources": _rows("sources", file=[traces[0].name], kind="trace")}]
-    if recorded is not None:
-        parts.append({"settings": _settings(recorded, "report"), "facts": _rows("facts", name=["environment_known"])})
-    logs = _without_copies([read.log for read in texts if read.log.recognised])
-    parts += [*map(_of_text, texts), other_frames(logs) if logs else {}, {"settings": stated}]
-    frames = merged(parts)
-    if "devices" in frames:  # the trace's row knows more than the banner's
-        frames["devices"] = frames["devices"].unique("device" if traces else None, keep="first", maintain_order=True)
+        cause = f"a capture has one trace, and {traces[0][0].shown} is another; for several, use compare or survey"
+        raise InputError(traces[1][0].shown, cause)
+    trace = next((reader.read(item, tools) for item, reader in traces), None)  # goes on in the background
+    rest = [reader.read(item, tools) for item, reader in found if reader.role not in ("trace", "output")]
+    outputs = [(item, reader.read(item, tools)) for item, reader in found if reader.role == "output"]
+    if not (trace or outputs) and (manifests := [item for item, reader in found if reader.role == "manifest"]):
+        raise InputError(manifests[0].path.parent, _why_empty(rest))
+    own, skipped = own_output.chosen(outputs, trace)
+    notes = [("skipped_file", name) for name in skipped]
+    if trace:
+        notes += filter(None, [report_output.disagreement(trace.output, own)])
+        own += report_output.not_replaced(trace.output, own)
+    readings = [*filter(None, [trace]), *own, *rest]
+    logs = [reading.log for reading in readings if reading.log]
+    notes += [("cut_log", log.file) for log in logs if log.cut]
+    parts = [{"notes": _rows("notes", notes, "code", "file")}, *map(_of_reading, readings)]
+    parts += [_recorded([*rest, *filter(None, [trace])]), other_frames(logs) if logs else {}]
+    frames = _joined([*parts, stated])
+    read = {name: frame for name, frame in frames.items() if isinstance(frame, pl.DataFrame)}
+    if "devices" in read:  # the trace's row knows more than the banner's
+        read["devices"] = read["devices"].unique("device" if trace else None, keep="first", maintain_order=True)
     report("Finding the executions")
-    return frames | assemble(logs, frames) | {"events": partial(_events, logs)}
+    return frames | read | assemble(logs, read) | {"events": partial(_events, logs)}
 
 
-def _open_trace(item: Input, scratch: Path, nsys: Path | None) -> Tables:
-    if item.kind == "parquet":
-        return ParquetTables(item.path, item.shown)
-    path = plain_copy(item, scratch, partial(report, f"Decompressing {item.name}"))
-    if item.kind == "report":
-        report(f"Exporting {item.name} with nsys")
-        path = program.exported(path, nsys, item.shown, stands_for=item.path)
-    return SqliteTables(path, item.shown)
+def _why_empty(readings: Sequence[Reading]) -> str:
+    exits = _joined([reading.frames for reading in readings]).get("exits")
+    ending = "".join(f". {notice.message}" for notice in of_exit(exits)) if isinstance(exits, pl.DataFrame) else ""
+    return f"the recording has no trace, and its logs have no line of llama.cpp or ggml{ending}"
 
 
-def _of_file(item: Input) -> Text | None:
-    read = text_inputs.read_file(item.path, item.name, item.shown)
-    if not (read.recognised or item.in_folder):
-        raise InputError(item.shown, text_inputs.FOREIGN)
-    return read if read.recognised else None
+def _of_reading(reading: Reading) -> dict[str, FrameSource]:
+    sources = _rows("sources", [(reading.file, reading.kind)] if reading.kind else [], "file", "kind")
+    unread = {"unread_lines": reading.log.unread} if reading.log else {}
+    return {**reading.frames, **reading.finish(), "sources": sources, **unread}
 
 
-def _without_copies(logs: Sequence[Log]) -> list[Log]:
-    """The same telemetry twice, such as a log beside its compressed copy, counts once."""
-    kept: list[Log] = []
-    for log in logs:
-        if not any(log.marks.height and log.repeats(other) for other in kept):
-            kept.append(log)
-    return kept
+def _recorded(readings: Sequence[Reading]) -> dict[str, FrameSource]:
+    """`readings` has a manifest before its trace. The first knows the arguments best, the last the variables."""
+    told = [reading.variables for reading in readings if reading.variables is not None]
+    if not told:
+        return {}
+    arguments = next((reading.arguments for reading in readings if reading.arguments), ())
+    variables = _variables({name: value for variables in told for name, value in variables.items()})
+    rows = [*(pair for pair in variables if pair not in arguments), *arguments]
+    return {"settings": _settings(rows, "report"), "facts": _rows("facts", [("environment_known",)], "name")}
 
 
-def _of_text(read: Text) -> Frames:
-    log = read.log
-    cut = _rows("notes", code=["cut_log"], file=log.file)
-    source = _rows("sources", file=[log.file], kind="log" if log.recognised else "table")
-    return read.tables | {"sources": source, "unread_lines": log.unread, "notes": cut if log.cut else cut.clear()}
+def _joined(parts: Sequence[_Part]) -> dict[str, FrameSource]:
+    """A frame that is read on use comes from one input alone."""
+    read = ({name: frame for name, frame in part.items() if isinstance(frame, pl.DataFrame)} for part in parts)
+    return {name: frame for part in parts for name, frame in part.items()} | merged(read)
 
 
 def _events(logs: Sequence[Log]) -> pl.DataFrame:
     return pl.concat([SCHEMAS["events"].to_frame(), *(log.events() for log in logs)])
 
 
-def _settings(values: Mapping[str, str], source: str) -> pl.DataFrame:
-    kept = {
-        name: value
-        for name, value in values.items()
-        if affects_dispatch(name) or (source == "report" and name.startswith("--"))
-    }
-    texts = ([os.fsencode(word).decode(errors="replace") for word in words] for words in (kept, kept.values()))
-    return _rows("settings", name=next(texts), value=next(texts), source=[source] * len(kept))
+def _variables(values: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in values.items() if affects_dispatch(name)]
 
 
-def _rows(frame: str, **columns: object) -> pl.DataFrame:
-    return conform(pl.DataFrame(columns), SCHEMAS[frame])
+def _settings(pairs: Iterable[tuple[str, str]], source: str) -> pl.DataFrame:
+    rows = [(*(os.fsencode(word).decode(errors="replace") for word in pair), source) for pair in pairs]
+    return _rows("settings", rows, "name", "value", "source")
+
+
+def _rows(frame: str, rows: Sequence[tuple[object, ...]], *columns: str) -> pl.DataFrame:
+    return conform(pl.DataFrame(rows, dict.fromkeys(columns, pl.String), orient="row"), SCHEMAS[frame])

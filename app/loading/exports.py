@@ -1,76 +1,61 @@
-"""A capture as a folder of Parquet files. The manifest is written last, so a folder without it is never read."""
+"""Writes a capture as a folder of Parquet files. Its manifest has another name until every file is whole."""
 
 import json
 import os
 import zlib
-from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from moetrace.analyses.frames import SCHEMAS, FrameSource
 from moetrace.loading.capture import FRAME_NAMES, Capture
-from moetrace.parsers.schemas import conform
-from moetrace.parsers.text import read_text
+from moetrace.parsers.manifests import EXPORT, EXPORT_UNFINISHED, EXPORT_VERSION
 from moetrace.progress import report
-from moetrace.rules.errors import InputError, MoetraceError
+from moetrace.rules.errors import MoetraceError
 
-FORMAT_VERSION = 1
-MANIFEST = "moetrace-export.json"
-_CORE_FRAMES = {"sources", "events", "executions", "decisions", "steps", "kernels"}
-_READ_ON_USE = ("events", "executions")  # a row per log line
+_FILES = (*(f"{name}.parquet" for name in FRAME_NAMES), EXPORT_UNFINISHED)  # in the order of their removal
 
 
 def write(capture: Capture, folder: str | os.PathLike[str]) -> None:
+    """What a killed export left in the folder is written over."""
     path = Path(folder)
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    held = {entry.name for entry in path.iterdir()} if path.is_dir() else set()
+    if path.is_file() or (held and not {EXPORT_UNFINISHED} <= held <= set(_FILES)):
         raise MoetraceError(f"{path} exists and is not an empty folder; name a new one")
-    path.mkdir(parents=True, exist_ok=True)
-    sizes, checksums, written = {}, {}, []
     try:
-        for done, name in enumerate(FRAME_NAMES):
-            report(f"Writing {name}", done / len(FRAME_NAMES))
-            with (path / f"{name}.parquet").open("xb") as file:
-                written.append(Path(file.name))
-                getattr(capture, name).write_parquet(file)
-            sizes[name] = written[-1].stat().st_size
-            checksums[name] = zlib.crc32(written[-1].read_bytes())
-        written.append(draft := path / f".{MANIFEST}")
-        manifest = {"moetrace_export": FORMAT_VERSION, "bytes": sizes, "crc32": checksums}
-        draft.write_text(json.dumps(manifest, indent=2) + "\n")
-        draft.replace(path / MANIFEST)
-    except BaseException as error:
-        for partial_file in written:
-            partial_file.unlink(missing_ok=True)
-        if isinstance(error, pl.exceptions.PolarsError):
-            raise MoetraceError(f"{path}: could not be written ({error})") from error
+        try:
+            _write(capture, path)
+        finally:
+            _remove_unfinished(path)
+    except KeyboardInterrupt:  # polars raises one of its own, and Python's may then break off the removal
+        _remove_unfinished(path)
         raise
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise MoetraceError(f"{path}: {getattr(error, 'strerror', None) or error}; nothing was exported") from error
 
 
-def read(folder: Path) -> dict[str, FrameSource]:
-    """The frames that analyses derive are built again, so that they follow this version's corrections."""
-    try:
-        manifest = json.loads(read_text(folder / MANIFEST))
-        version = manifest["moetrace_export"]
-        sizes, checksums = (dict(manifest[key]) if version == FORMAT_VERSION else {} for key in ("bytes", "crc32"))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(folder / MANIFEST, "the export's manifest is damaged") from error
-    if version != FORMAT_VERSION:
-        raise InputError(folder, f"an export of format {version} needs a newer moetrace")
-    frames: dict[str, FrameSource] = {}
-    if missing := _CORE_FRAMES - sizes.keys():
-        raise InputError(folder / MANIFEST, f"the export's manifest is damaged: it lacks {min(missing)}")
-    for name in SCHEMAS.keys() & sizes.keys():
-        file = folder.absolute() / f"{name}.parquet"
-        if not file.is_file() or file.stat().st_size != sizes[name]:
-            raise InputError(folder / file.name, "this part of the export is missing, cut short or changed")
-        read_frame = partial(_frame, file, name, checksums.get(name))
-        frames[name] = read_frame if name in _READ_ON_USE else read_frame()
-    return frames
+def _write(capture: Capture, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (draft := folder / EXPORT_UNFINISHED).touch()
+    sizes, checksums = {}, {}
+    for done, name in enumerate(FRAME_NAMES):
+        report(f"Writing {name}", done / len(FRAME_NAMES))
+        _write_frame(getattr(capture, name), file := folder / f"{name}.parquet")
+        sizes[name], checksums[name] = file.stat().st_size, zlib.crc32(file.read_bytes())
+    manifest = {"moetrace_export": EXPORT_VERSION, "bytes": sizes, "crc32": checksums}
+    draft.write_text(json.dumps(manifest, indent=2) + "\n")
+    draft.replace(folder / EXPORT)
 
 
-def _frame(file: Path, name: str, checksum: object) -> pl.DataFrame:
-    content = file.read_bytes()
-    if zlib.crc32(content) != checksum:
-        raise InputError(file, "this part of the export is damaged")
-    return conform(pl.read_parquet(content), SCHEMAS[name])
+def _write_frame(frame: pl.DataFrame, path: Path) -> None:
+    with path.open("wb") as file:
+        try:
+            frame.write_parquet(file)
+        except (OSError, pl.exceptions.PolarsError):
+            file.write(bytes(1 << 20))  # polars hides the system's reason, which this raises
+            raise
+
+
+def _remove_unfinished(folder: Path) -> None:
+    if (folder / EXPORT_UNFINISHED).exists():
+        for name in _FILES:
+            (folder / name).unlink(missing_ok=True)

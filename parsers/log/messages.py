@@ -61,6 +61,7 @@ SIGNS = (
     r"|\bllama-server[!-~]*: |\[cuda-graph-|CUDA [Gg]raph (?:warmup|id)"
     r"|\beval time += +[0-9.,]+ ms / +[0-9]+ (?:tokens|runs)|## SPLIT #[0-9]+: |\bllm_load_|\bINFO \[ *[a-z_]+\] "
     r"|\b[0-9]+\.[0-9]{2}\.[0-9]{3}\.[0-9]{3} [DIWE] |\blevel=[A-Z]+ source=(?:server|ggml|sched|device|runner)\.go:"
+    r"|\bload_backend: |llama\.cpp was compiled|warning: failed to mlock"
     r"|Welcome to KoboldCpp|\bCtxLimit: ?[0-9]+/|\b(?:CUDA|ROCm) error: |GGML_ASSERT\([ -~]*\) failed"
 )
 
@@ -68,14 +69,17 @@ SIGNS = (
 def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
     settings_lines = lines.filter(pl.col("text").str.contains(_SETTINGS, literal=True))
     environment_known = settings_lines.select("file", "line", name=pl.lit("environment_known"))
-    timings = _matches(lines, _TIMINGS, "phase", "timings")
     return {
         "graph_messages": _matches(lines, _GRAPH_MESSAGES, "kind", "graph_messages"),
-        "timings": timings.with_columns(pl.col("phase").replace("generation", "decode")),
+        "timings": timings(lines),
         "facts": pl.concat([_matches(lines, _FACTS, "name", "facts"), conform(environment_known, SCHEMAS["facts"])]),
         "devices": _devices(lines),
         "settings": _settings(settings_lines["text"].unique(maintain_order=True)),
     }
+
+
+def timings(lines: pl.DataFrame) -> pl.DataFrame:
+    return _matches(lines, _TIMINGS, "phase", "timings").with_columns(pl.col("phase").replace("generation", "decode"))
 
 
 def _captured(lines: pl.DataFrame, pattern: str) -> pl.DataFrame:

@@ -27,9 +27,7 @@ def settings(tables: Tables) -> dict[str, str] | None:
         return None
     command, environment = launch
     # Assignments also come as arguments, from `nsys profile env NAME=VALUE program`.
-    return {
-        name: value for name, value in (environment | _assignments(command)).items() if affects_dispatch(name)
-    } | dict(arguments(tables))
+    return {name: value for name, value in (environment | _assignments(command)).items() if affects_dispatch(name)}
 
 
 def arguments(tables: Tables) -> list[tuple[str, str]]:

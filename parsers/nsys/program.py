@@ -11,20 +11,24 @@ from pathlib import Path
 
 from moetrace.rules.errors import InputError, MoetraceError
 
+Program = str | os.PathLike[str] | None
+
 _INSTALL_ROOTS = ("/opt/nvidia", "/opt/nvidia/nsight-compute", "/usr/local", "/usr/local/cuda", "/usr/lib")
 _INSIDE_NSIGHT_COMPUTE = "host/target-linux-*/nsys"
 _KEPT_EXPORTS = 8
 _IN_USE_S = 3600
 
 
-def find_nsys(explicit: Path | None = None) -> Path | None:
+def find_nsys(explicit: Program = None) -> Path | None:
     """The program named by the option or by MOETRACE_NSYS, or on PATH, or inside an Nsight Compute install."""
     named = explicit or os.environ.get("MOETRACE_NSYS")
     if named:
-        found = shutil.which(named) or _newest_below(Path(named))
+        # A Path has lost its ./, without which a name is looked up on PATH.
+        here = None if isinstance(named, str) else shutil.which(Path(named).absolute())
+        found = here or shutil.which(named) or _newest_below(Path(named))
         if not found:
             raise MoetraceError(f"{named}: not the nsys program, nor an Nsight Compute install that holds one")
-        return Path(found)
+        return Path(found).absolute()
     if on_path := shutil.which("nsys"):
         return Path(on_path)
     roots = [Path(root) for root in (os.environ.get("CONDA_PREFIX"), os.environ.get("CUDA_HOME")) if root]
@@ -38,7 +42,7 @@ def _newest_below(root: Path) -> Path | None:
     return max((found for folder in folders for found in root.glob(folder + _INSIDE_NSIGHT_COMPUTE)), default=None)
 
 
-def exported(report: Path, nsys: Path | None = None, name: object = None, stands_for: Path | None = None) -> Path:
+def exported(report: Path, nsys: Program = None, name: object = None, stands_for: Path | None = None) -> Path:
     """The report as SQLite, exported once into the user's cache and reused until the report changes.
 
     `stands_for` is the user's file, where `report` is a decompressed copy.
@@ -66,7 +70,7 @@ def _evict(cache: Path) -> None:
                 path.unlink(missing_ok=True)
 
 
-def _export(report: Path, target: Path, nsys: Path | None, name: object) -> None:
+def _export(report: Path, target: Path, nsys: Program, name: object) -> None:
     program = find_nsys(nsys)
     if program is None:
         raise InputError(name, "reading a report needs nsys: put it on PATH, pass --nsys, or give its SQLite export")

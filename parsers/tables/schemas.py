@@ -60,6 +60,8 @@ SCHEMAS = {
             "rate_stddev": pl.Float64,
             "rate_unit": pl.String,
             "read_limit_gb_s": pl.Float64,
+            "tflop_s": pl.Float64,
+            "arithmetic_limit_tflop_s": pl.Float64,
             "registers": pl.Int64,
             "occupancy": pl.Float64,
             "stream_k": pl.Boolean,

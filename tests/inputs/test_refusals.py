@@ -13,7 +13,7 @@ import pytest
 from inputs.forms import assert_same
 
 import moetrace
-from moetrace.loading.text_inputs import FOREIGN
+from moetrace.parsers.output import FOREIGN
 
 
 def tar(log):

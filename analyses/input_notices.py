@@ -1,0 +1,46 @@
+"""What must be known before any verdict: that the recorded command died, and what was not read."""
+
+import signal
+from collections.abc import Iterator
+
+import polars as pl
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.verdicts import Conclusions, Evidence, Notice
+
+_SIGNAL_BASE = 128  # a shell's status for a command that a signal ended
+_NAMES = {_SIGNAL_BASE + number: number.name for number in signal.Signals}
+_STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
+_USUAL_CAUSES = {
+    "SIGKILL": ", which is how Linux ends a program when RAM runs out",
+    "SIGILL": ", which usually means a build for a newer CPU",
+}
+_OF_FILES = {
+    "skipped_file": "Skipped, as not the run's own output: {files}. To have a file read, give it alone.",
+    "disk_full": "The disk was full, so the recording may lack the end of {files}.",
+}
+
+
+def conclusions(frames: Frames) -> Conclusions:
+    return Conclusions(warnings=(*of_exit(frames.exits), *_of_files(frames.notes)))
+
+
+def of_exit(exits: pl.DataFrame) -> Iterator[Notice]:
+    """A command that the user stopped may end in any way but a crash."""
+    for status, interrupted in exits.select("status", "interrupted").head(1).rows():
+        name = _NAMES.get(status if status > 0 else _SIGNAL_BASE - status)
+        if name in _STOPS or (interrupted and name not in _CRASHES):
+            return
+        ending = f"died of {name}{_USUAL_CAUSES.get(name, '')}" if name else f"failed with exit status {status}"
+        lines = exits.drop_nulls("text")
+        last = f"Its last messages: {' | '.join(lines['text'])}" if lines.height else "It printed no error."
+        evidence = tuple(Evidence(*place) for place in lines.select("file", "line").rows())
+        code = "command_died" if name else "command_failed"
+        yield Notice(code, f"The recorded command {ending}. {last}", evidence, urgent=True)
+
+
+def _of_files(notes: pl.DataFrame) -> Iterator[Notice]:
+    for code, message in _OF_FILES.items():
+        if files := notes.filter(code=code)["file"].to_list():
+            yield Notice(code, message.format(files=", ".join(files)), tuple(map(Evidence, files)))

@@ -53,7 +53,8 @@ class Reading:
     """`kind` is for the frame `sources`, which lists no input without one.
 
     `finish` waits for the frames that are read in the background. `output` is the program's, by stream, where the input
-    holds a copy. `variables` is None unless the input tells the run's whole environment.
+    holds a copy. `variables` is None unless the input tells the run's whole environment, and `arguments_known` says
+    that a flag which `arguments` lacks was not given.
     """
 
     file: str
@@ -64,3 +65,4 @@ class Reading:
     output: Mapping[str, "Reading"] = field(default_factory=dict)
     variables: Mapping[str, str] | None = None
     arguments: Pairs = ()
+    arguments_known: bool = False

@@ -56,7 +56,8 @@ def read(item: Input, _: Tools) -> Reading:
         last = _last_errors(logs[0]) if logs else pl.DataFrame()
         frames["exits"] = conform(ending.join(last, how="cross") if last.height else ending, SCHEMAS["exits"])
     variables = {str(name): str(value) for name, value in settings.items()}
-    return Reading(item.name, frames=frames, variables=variables, arguments=arguments)
+    known = manifest.get("arguments_known") is True
+    return Reading(item.name, frames=frames, variables=variables, arguments=arguments, arguments_known=known)
 
 
 def _what_was_written(folder: Path) -> str:

@@ -97,7 +97,8 @@ def _recorded(readings: Sequence[Reading]) -> dict[str, FrameSource]:
     arguments = next((reading.arguments for reading in readings if reading.arguments), ())
     variables = _variables({name: value for variables in told for name, value in variables.items()})
     rows = [*(pair for pair in variables if pair not in arguments), *arguments]
-    return {"settings": _settings(rows, "report"), "facts": _rows("facts", [("environment_known",)], "name")}
+    facts = [("environment_known",)] + [("flags_known",)] * any(reading.arguments_known for reading in readings)
+    return {"settings": _settings(rows, "report"), "facts": _rows("facts", facts, "name")}
 
 
 def _joined(parts: Sequence[_Part]) -> dict[str, FrameSource]:

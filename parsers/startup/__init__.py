@@ -1,4 +1,4 @@
-"""A log's lines on the load of a model and on its requests, one row each. docs/frames.md lists the kinds."""
+"""A log's lines on the load of a model and on its requests, one row each."""
 
 from collections.abc import Sequence
 

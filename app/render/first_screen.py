@@ -60,16 +60,27 @@ class Screen:
 def first_screen(explanation: Explanation) -> Screen:
     codes = {notice.code for notice in explanation.warnings}
     notices = [n for n in explanation.warnings if n.code not in _SAID_BY_A_LINE and _SAID_BY.get(n.code) not in codes]
-    others = (verdict for verdict in explanation if verdict.feature not in _PLACEMENT)
+    is_part = len(explanation) < len(FEATURES)  # a part was asked for by name, so its unknowns are answers
+    lines = tuple(_placement(explanation))
+    others = (
+        verdict
+        for verdict in explanation
+        if FEATURES[verdict.feature] not in {line.label for line in lines}
+        and (is_part or (verdict.feature not in _PLACEMENT and _says_something(verdict)))
+    )
     return Screen(
         headline=_headline(explanation.run),
         urgent=tuple(notice for notice in notices if notice.urgent),
-        lines=(*_placement(explanation), *_bottlenecks(explanation), *_best(explanation)),
-        verdicts=tuple(verdict for verdict in others if verdict.state in SETTLED or verdict.gates or verdict.blockers),
+        lines=(*lines, *_bottlenecks(explanation), *_best(explanation)),
+        verdicts=tuple(others),
         steps=tuple(map(_step, explanation.actions)),
         closing=_closing(explanation),
         warnings=tuple(notice for notice in notices if not notice.urgent),
     )
+
+
+def _says_something(verdict: Verdict) -> bool:
+    return bool(verdict.state in SETTLED or verdict.gates or verdict.blockers)
 
 
 def _headline(run: RunSummary) -> str:
@@ -98,7 +109,9 @@ def _placement(explanation: Explanation) -> Iterator[Line]:
         if verdict.feature == "gpu_experts":
             shown = "no_gpu" not in codes and (verdict.state in SETTLED or codes or "host" in verdict.summary)
         else:
-            moot = verdict.feature == "pinned_uploads" and explanation["prompt_offload"].blockers
+            moot = verdict.feature == "pinned_uploads" and any(
+                other.blockers for other in explanation if other.feature == "prompt_offload"
+            )
             shown = bool(codes - {"mmap"}) and not moot
         if shown:
             yield Line(FEATURES[verdict.feature], verdict.summary, verdict.state)
@@ -159,7 +172,7 @@ def _closing(explanation: Explanation) -> str:
         return "To measure: `moetrace trial -- YOUR COMMAND`" if measurable and with_flags else ""
     held_back = any(verdict.state in ("partial", "dormant") for verdict in explanation)
     if (
-        explanation["gpu_experts"].state == "engaged"
+        any(verdict.feature == "gpu_experts" and verdict.state == "engaged" for verdict in explanation)
         and not held_back
         and not any(n.urgent for n in explanation.warnings)
     ):

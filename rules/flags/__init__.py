@@ -1,7 +1,15 @@
 """The producers' flags: which there are, what a list of them asks for, and how to spell a wish."""
 
 from moetrace.rules.flags.options import Options
-from moetrace.rules.flags.reading import Reading, Setting, options_of, pick_flags, read_flags, with_flags
+from moetrace.rules.flags.reading import (
+    Reading,
+    Setting,
+    names_llama_program,
+    options_of,
+    pick_flags,
+    read_flags,
+    with_flags,
+)
 from moetrace.rules.flags.table import BY_SPELLING, BY_VARIABLE, FLAGS, Flag
 from moetrace.rules.flags.values import ALL_LAYERS, AUTO_LAYERS, CpuMoe, Override
 
@@ -17,6 +25,7 @@ __all__ = [
     "Override",
     "Reading",
     "Setting",
+    "names_llama_program",
     "options_of",
     "pick_flags",
     "read_flags",

@@ -94,6 +94,11 @@ def pick_flags(command: Sequence[str], environment: Mapping[str, str] | None = N
     return tuple(setting for setting in (*variables, *assigned, *flags) if _plausible(setting))
 
 
+def names_llama_program(command: Sequence[str]) -> bool:
+    """If not, a script may add flags that the command does not show."""
+    return any(map(_LLAMA_PROGRAM.fullmatch, command))
+
+
 def with_flags(command: Sequence[str], words: Sequence[str], drop: Iterable[str] = ()) -> list[str]:
     """The command with `words` in place of its own flags for the same options, and without the flags in `drop`."""
     replaced = {setting.flag.option for _, setting in _scan(words, 0) if setting}

@@ -4,7 +4,10 @@
 A wish is None where the producer may lack a way to ask for it.
 """
 
+import string
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from moetrace.rules.flags.options import DEFAULT_BATCH, Options
@@ -12,6 +15,7 @@ from moetrace.rules.flags.reading import options_of, pick_flags
 from moetrace.rules.flags.table import BY_SPELLING, BY_VARIABLE, IK
 from moetrace.rules.flags.values import ALL_LAYERS, AUTO_LAYERS
 
+_OVERRIDES = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
 _WITHOUT: dict[str, Any] = {
     "overrides": (),
     "n_gpu_layers": AUTO_LAYERS,
@@ -55,12 +59,17 @@ def all_layers() -> Wish:
 
 def host_layers(count: int, producer: str | None, build: int | None) -> Wish:
     """The experts of `count` blocks in host memory, in place of any other override. llama.cpp counts dense blocks."""
-    others = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
     if _surely_has("--n-cpu-moe", producer, build):
-        return Wish(("--n-cpu-moe", str(count)), drop=others[:2])
-    if count == 0:
-        return Wish(drop=others)
-    return Wish(("-ot", rf"blk\.({_numbers_below(count)})\.ffn_.*_exps=CPU"), drop=others[1:])
+        return Wish(("--n-cpu-moe", str(count)), drop=_OVERRIDES[:2])
+    return host_blocks(range(count))
+
+
+def host_blocks(blocks: Iterable[int]) -> Wish:
+    """The experts of just these blocks in host memory."""
+    pattern = numbers_pattern(blocks)
+    return (
+        Wish(("-ot", rf"blk\.({pattern})\.ffn_.*_exps=CPU"), drop=_OVERRIDES[1:]) if pattern else Wish(drop=_OVERRIDES)
+    )
 
 
 def ubatch(size: int, n_batch: int | None = None) -> Wish:
@@ -96,10 +105,21 @@ def _surely_has(spelling: str, producer: str | None, build: int | None) -> bool:
     return producer not in (None, "unknown") and BY_SPELLING[spelling].exists_in(producer, build or 0)
 
 
-def _numbers_below(count: int) -> str:
-    """A pattern for 0 to count - 1: `[0-9]|[1-2][0-9]|3[0-4]` for 35."""
-    tens, ones = divmod(count, 10)
-    if tens > 10:
-        return "|".join(map(str, range(count)))
-    parts = ("[0-9]" * (tens > 0), f"[1-{tens - 1}][0-9]" * (tens > 1), f"{tens or ''}[0-{ones - 1}]" * (ones > 0))
-    return "|".join(filter(None, parts))
+def numbers_pattern(numbers: Iterable[int]) -> str:
+    """`[3-9]|[12][0-9]|30` for 3 to 30."""
+    decades = {tens: _digits(n % 10 for n in some) for tens, some in groupby(sorted(numbers), lambda n: n // 10)}
+    parts = []
+    for (ones, alone), alike in groupby(decades, lambda tens: (decades[tens], None if 0 < tens < 10 else tens)):
+        parts.append(f"{_digits(alike) if alone is None else alone or ''}{ones}")
+    return "|".join(parts)
+
+
+def _digits(digits: Iterable[int]) -> str:
+    text = "".join(map(str, digits))
+    return (
+        text
+        if len(text) == 1
+        else f"[{text[0]}-{text[-1]}]"
+        if len(text) > 2 and text in string.digits
+        else f"[{text}]"
+    )

@@ -1,0 +1,73 @@
+"""The rows of llama-bench and batched-bench as baselines, one for each combination of settings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from moetrace.analyses.prediction import shape
+from moetrace.analyses.prediction.baselines import Baseline, Result, Test
+from moetrace.analyses.prediction.configs import Config
+from moetrace.analyses.prediction.costs.work import Work
+from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, Measurement
+from moetrace.analyses.sweeps.spelling import FLAGS
+from moetrace.rules.flags import ALL_LAYERS, BY_SPELLING, Options, options_of
+from moetrace.rules.flags.table import LLAMA
+
+_LEAST_NOISE = 0.025
+_FIRST_REAL_BUILD = 1000  # packagers' builds call themselves 0 or 1
+_ROWS_OF_ONE_RUN = ("n_depth", "pl", "n_prompt", "n_kv_max")
+_MEMORY_ONLY = ("type_k", "type_v")
+
+
+def read_sweeps(rows: Sequence[Measurement], producer: str | None, model: shape.Shape | None) -> list[Baseline]:
+    """sweep-bench is left to the logs: its rows are one long request."""
+    rows = [row for row in rows if row.phase and row.tool != SWEEP_BENCH and row.tokens and row.tps > 0]
+    by_settings: dict[tuple[object, ...], list[Measurement]] = defaultdict(list)
+    for row in rows:
+        settings = (item for item in row.settings.items() if item[0] not in _ROWS_OF_ONE_RUN)
+        by_settings[row.evidence.file, *row.setup.items(), *settings].append(row)
+    placed = {row.evidence.file for row in rows if _shows_placement(row, producer)}
+    return [_baseline(same, producer, model, same[0].evidence.file not in placed) for same in by_settings.values()]
+
+
+def _shows_placement(row: Measurement, producer: str | None) -> bool:
+    """ik's Markdown leaves out its overrides, where llama.cpp's leaves out only defaults."""
+    settings = row.settings
+    some_layers = 0 <= int(settings.get("n_gpu_layers", -1)) < 99
+    return producer == LLAMA or bool(settings["n_cpu_moe"]) or "tensor_buft_overrides" in settings or some_layers
+
+
+def _baseline(rows: list[Measurement], producer: str | None, model: shape.Shape | None, hidden: bool) -> Baseline:
+    first = rows[0]
+    own = shape.of_table(first)
+    flags = {name: FLAGS[name] for name in first.settings if FLAGS.get(name) in BY_SPELLING}
+    in_order = sorted(flags, key=lambda name: name == "n_cpu_moe")
+    options = Options(n_gpu_layers=ALL_LAYERS) | options_of(
+        (flags[name], str(first.settings[name])) for name in in_order
+    )
+    if options.n_gpu_layers == -1:
+        options = replace(options, n_gpu_layers=ALL_LAYERS)
+    unread = first.settings.keys() - flags.keys() - {*_ROWS_OF_ONE_RUN, "model_filename"}
+    traits = {name: first.settings[name] for name in (*unread, *_MEMORY_ONLY) if name in first.settings}
+    backend, gpu = first.setup.get("backends"), first.setup.get("gpu_info")
+    return Baseline(
+        first.evidence.file,
+        "sweep",
+        Config(
+            model if model and shape.same_model(model, own) else own,
+            options,
+            producer,
+            first.build if producer and (first.build or 0) >= _FIRST_REAL_BUILD else None,
+            hidden=hidden or bool(first.settings.get("fit_target")),
+        ),
+        tuple(map(_result, rows)),
+        traits | dict(first.setup),
+        gpus=() if backend in ("CPU", "BLAS") else None,
+        gpu_name=str(gpu) if gpu else None,
+    )
+
+
+def _result(row: Measurement) -> Result:
+    work = Work(row.phase or "prompt", (row.tokens,), row.depth, row.sequences)
+    noise = (_LEAST_NOISE**2 + (row.deviation / row.tps / 1.5) ** 2) ** 0.5
+    return Result(Test(row.test, (work,)), (work.tokens / row.tps,), noise)

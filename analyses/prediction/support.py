@@ -1,0 +1,98 @@
+"""Whether the measurements say anything of a change, what a range rests on, and which run would narrow it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from moetrace.analyses.prediction.baselines import UNMODELLED, Baseline
+from moetrace.analyses.prediction.configs import Config
+from moetrace.analyses.verdicts import Phase
+from moetrace.analyses.wording import counted, listed
+from moetrace.rules.flags import FLAGS
+
+
+class Assumption(NamedTuple):
+    what: str
+    settled_by: str
+
+
+PINNING = Assumption("the gain from pinning", "the file of moetrace bench --link")
+_OFFLOAD = Assumption("the CPU's speed against uploads", "a run with the other offload setting")
+_UPLOADS = Assumption("the uploads' share of the time", "a run with another -ub")
+_HOST = Assumption("the host experts' share of the time", "a run with another --n-cpu-moe")
+_BENCH_TESTS = {"prompt": "-p 2048", "generation": "-n 64"}
+
+
+def flag_of(option: str) -> str:
+    return next(flag.name for flag in FLAGS if flag.option == option)
+
+
+def missing_run(base: Baseline, pool: Sequence[Baseline], config: Config, phase: Phase) -> str | None:
+    """Why there is no figure for a phase, and which run would give one. None where there is a figure."""
+    old, measured = base.config, _with_phase(pool, phase)
+    if old.shape.n_experts == 0:
+        return "The model has no experts, and only MoE models are predicted."
+    if not any(one.results for one in pool):
+        return "The input has no timings. Add the log of a request, or a llama-bench table."
+    if not measured:
+        return f"No {phase} timing has a token count. Add the log of a request, or llama-bench {_BENCH_TESTS[phase]}."
+    if base.gpus == ():
+        return "This run had no GPU. Give the log of one that has."
+    if unmodelled := listed(map(flag_of, _unmodelled(old, measured, config, phase))):
+        return f"No run differs in {unmodelled}, whose effect cannot be derived. Measure it with moetrace trial."
+    if old.host.hidden and (config.host != old.host or (base.kind == "log" and old.seen_pinned is None)):
+        if base.kind == "sweep":
+            return "The table does not show where its experts were. Give llama-bench's -o jsonl, or a log of the run."
+        return "The input does not show which experts were in host memory. Give the whole log of a run with -lv 4."
+    if config.host.hidden and not old.host.hidden:
+        return "What the pattern matches depends on the model's tensors. Add --model FILE.gguf."
+    if config.host and not any(one.config.host for one in pool):
+        return "No run has experts in host memory, so nothing measures this CPU. Add a run with any --n-cpu-moe."
+    return None
+
+
+def assumptions(
+    base: Baseline, pool: Sequence[Baseline], config: Config, phase: Phase, has_link: bool
+) -> Iterator[Assumption]:
+    """What the change depends on, and no run or trace separates."""
+    setups, new = [one.config.setup for one in _with_phase(pool, phase)], config.setup
+    if phase == "prompt" and new.host:
+        if not has_link and not any(setup.pinned == new.pinned and setup.host for setup in setups):
+            yield PINNING
+        if all(setup.min_batch != new.min_batch for setup in setups):
+            yield _OFFLOAD
+        if not base.parts and {setup.ubatch for setup in setups} == {base.config.setup.ubatch} != {new.ubatch}:
+            yield _UPLOADS
+    if not base.parts and {setup.host for setup in setups} == {base.config.host} != {new.host}:
+        yield _HOST
+
+
+def sources(pool: Sequence[Baseline], phase: Phase, has_link: bool) -> str:
+    """`7 rows of ncmoe.md`."""
+    results = [one for one in pool for result in one.results if result.test.phase == phase]
+    rows, logs = ([one.file for one in results if one.kind == kind] for kind in ("sweep", "log"))
+    parts = (
+        rows and f"{counted(len(rows), 'row')} of {listed(dict.fromkeys(rows), 2)}",
+        logs and f"the timings of {logs[0] if len(logs) == 1 else counted(len(logs), 'run')}",
+        any(one.parts for one in pool) and "the recorded passes",
+        has_link and phase == "prompt" and "the measured link",
+    )
+    return listed(filter(None, parts))
+
+
+def _with_phase(pool: Sequence[Baseline], phase: Phase) -> list[Baseline]:
+    return [one for one in pool if any(result.test.phase == phase for result in one.results)]
+
+
+def _unmodelled(old: Config, measured: Sequence[Baseline], new: Config, phase: Phase) -> Iterator[str]:
+    """For prompts, repacking comes down to no offload. Threads are learned from runs that differ in them."""
+    before, after = old.options.given(), new.options.given()
+    for name in UNMODELLED:
+        if name in before and before[name] != after[name] and (name, phase) != ("run_time_repack", "prompt"):
+            yield name
+    counts = {(one.config.setup.threads, one.config.setup.batch_threads) for one in measured}
+    if (
+        new.host
+        and old.setup.threads
+        and len(counts) == 1 != len(counts | {(new.setup.threads, new.setup.batch_threads)})
+    ):
+        yield "n_threads"

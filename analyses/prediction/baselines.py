@@ -67,6 +67,10 @@ class Baseline:
     gpu_name: str | None = None
     upload_share: float | None = None
 
+    @property
+    def is_traced(self) -> bool:
+        return any(part.job.part != "used_experts" for part in self.parts)
+
     def observations(self) -> Iterator[Observation]:
         for result in self.results:
             for work, seconds in zip(result.test.works, result.seconds, strict=True):

@@ -66,7 +66,10 @@ def _baseline(frames: Frames, model: Shape | None) -> Baseline:
         config,
         tuple(traced[phase] for phase in ("prompt", "generation") if phase in traced),
         {name: value for name, value in traits.items() if value not in (None, ())},
-        tuple(from_traces.parts(frames, config.setup, depth)),
+        (
+            *from_traces.parts(frames, config.setup, depth),
+            *from_traces.routing(frames, config.setup, config.shape.n_experts),
+        ),
         run.gpus,
         names[0] if names else None,
         from_traces.upload_share(frames),

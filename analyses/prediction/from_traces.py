@@ -9,8 +9,10 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.passes import phases
 from moetrace.analyses.prediction.baselines import Result, Test
 from moetrace.analyses.prediction.costs.work import Observation, Part, Passes, Setup, Work, job
+from moetrace.analyses.slots.recorded import routing_widths
 
 _NOISES: dict[Part, float] = {"upload": 0.04, "cpu": 0.08, "kernels": 0.15}
+_ROUTING_NOISE = 0.03
 _WIDTH = pl.col("width")
 
 
@@ -48,6 +50,14 @@ def parts(frames: Frames, setup: Setup, depth: float) -> Iterator[Observation]:
         for part, noise in _NOISES.items():
             if medians[part] and wanted[part] and (setup.host or part == "kernels"):
                 yield Observation(replace(one, part=part), medians[part] / 1e9, noise)
+
+
+def routing(frames: Frames, setup: Setup, n_experts: int | None) -> Iterator[Observation]:
+    """How many of a block's experts the recorded passes of each width needed."""
+    for width, distinct in routing_widths(frames).select("width", "distinct_experts").rows() if n_experts else ():
+        if width > 1:
+            one = replace(job(setup, "prompt", (Passes(width, 1),), 0), part="used_experts")
+            yield Observation(one, distinct / (n_experts or 1), _ROUTING_NOISE)
 
 
 def upload_share(frames: Frames) -> float | None:

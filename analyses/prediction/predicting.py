@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from moetrace.analyses.frames import Frames
+from moetrace.analyses.frames import SCHEMAS, Frames
 from moetrace.analyses.prediction import shape
 from moetrace.analyses.prediction.baselines import Baseline, Test, starting_point
 from moetrace.analyses.prediction.configs import Config
@@ -17,14 +17,12 @@ from moetrace.analyses.prediction.memory import growth_mib
 from moetrace.analyses.prediction.speeds import Pool, Speedup
 from moetrace.analyses.run import read_run
 from moetrace.analyses.sweeps.measurements import measurements
-from moetrace.parsers import link
 from moetrace.rules.flags import Options
 from moetrace.rules.flags.wishes import Wish
 from moetrace.rules.model_header import ModelHeader
 
 # Left free on each GPU beside what a run is known to have taken.
 SPARE_MIB = 512
-_NO_LINKS = link.SCHEMAS["links"].to_frame()
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Gain:
 class Predictor:
     def __init__(self, captures: Sequence[Frames], header: ModelHeader | None = None) -> None:
         self.model = shape.of_header(header) if header else None
-        self.links = pl.concat([_NO_LINKS, *(getattr(frames, "links", _NO_LINKS) for frames in captures)])
+        self.links = pl.concat([SCHEMAS["links"].to_frame(), *(frames.links for frames in captures)])
         self.baselines = [baseline for frames in captures for baseline in self._read(frames)]
         if not self.baselines:
             self.baselines = [Baseline("", "header", Config(self.model or shape.Shape(), Options(overrides=())))]

@@ -60,9 +60,9 @@ def assumptions(
             yield PINNING
         if all(setup.min_batch != new.min_batch for setup in setups):
             yield _OFFLOAD
-        if not base.parts and {setup.ubatch for setup in setups} == {base.config.setup.ubatch} != {new.ubatch}:
+        if not base.is_traced and {setup.ubatch for setup in setups} == {base.config.setup.ubatch} != {new.ubatch}:
             yield _UPLOADS
-    if not base.parts and {setup.host for setup in setups} == {base.config.host} != {new.host}:
+    if not base.is_traced and {setup.host for setup in setups} == {base.config.host} != {new.host}:
         yield _HOST
 
 
@@ -73,7 +73,8 @@ def sources(pool: Sequence[Baseline], phase: Phase, has_link: bool) -> str:
     parts = (
         rows and f"{counted(len(rows), 'row')} of {listed(dict.fromkeys(rows), 2)}",
         logs and f"the timings of {logs[0] if len(logs) == 1 else counted(len(logs), 'run')}",
-        any(one.parts for one in pool) and "the recorded passes",
+        any(one.is_traced for one in pool) and "the traced passes",
+        any(part.job.part == "used_experts" for one in pool for part in one.parts) and "the recorded routing",
         has_link and phase == "prompt" and "the measured link",
     )
     return listed(filter(None, parts))

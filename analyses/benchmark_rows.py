@@ -35,12 +35,14 @@ def varying_names(setups: Sequence[Mapping[str, object]]) -> set[str]:
 def apart_by_table(rows: list[Row], setups: list[dict[str, str]], tables: pl.DataFrame) -> list[dict[str, str]]:
     """Tables that disagree on a test, as a pasted before and after do, differ in something that they do not print."""
     starts = {file: sorted(lines) for file, lines in tables.group_by("file").agg("line").rows()}
-    numbers = [bisect_right(starts.get(row["file"], []), row["line"]) for row in rows]
-    results: dict[tuple[object, ...], dict[int, float]] = defaultdict(dict)
+    numbers = [str(bisect_right(starts.get(row["file"], []), row["line"])) for row in rows]
+    if len(starts) > 1:
+        numbers = [f"{number} of {row['file']}" for number, row in zip(numbers, rows, strict=True)]
+    results: dict[tuple[object, ...], dict[str, float]] = defaultdict(dict)
     for row, setup, number in zip(rows, setups, numbers, strict=True):
         results[tuple(setup.items()), row["test"], *parameters_of(row).items()][number] = row["time_ns"]
     mixed = {key[0] for key, times in results.items() if max(times.values()) > _ANOTHER_SETUP * min(times.values())}
     return [
-        setup | {"table": str(number)} if tuple(setup.items()) in mixed else setup
+        setup | {"table": number} if tuple(setup.items()) in mixed else setup
         for setup, number in zip(setups, numbers, strict=True)
     ]

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     attribution: pl.DataFrame
     warnings: tuple[Notice, ...]
     reasons: dict[str, tuple[str, ...]]
+    gpus: tuple[str, ...]
 
 
 def compare_arms(base: Arm, variants: Sequence[Arm]) -> Outcome:
@@ -45,4 +46,12 @@ def compare_arms(base: Arm, variants: Sequence[Arm]) -> Outcome:
         for notice in cautions.about_design(base, arm, differences, alone)
     ]
     notices = tuple(dict.fromkeys(design + warnings))
-    return Outcome(pl.concat(rows), pl.concat(changed), pl.concat(attributed), notices, why)
+    return Outcome(pl.concat(rows), pl.concat(changed), pl.concat(attributed), notices, why, _gpus([base, *variants]))
+
+
+def _gpus(arms: Sequence[Arm]) -> tuple[str, ...]:
+    """llama-bench lists all cards in one field."""
+    named = (
+        arm.frames.devices["name"].drop_nulls().to_list() or arm.frames.benchmarks["gpu"].drop_nulls() for arm in arms
+    )
+    return tuple(dict.fromkeys(name for names in named for cell in names for name in cell.split(", ")))

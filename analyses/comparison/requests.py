@@ -37,7 +37,7 @@ def requests_of(frames: Frames) -> pl.DataFrame:
 def pair_prompts(base: pl.DataFrame, new: pl.DataFrame) -> list[Pair]:
     """Longest first. Where neither arm's longest prompt has a partner, the two are compared by rate."""
     before, after = _lengths(base), _lengths(new)
-    pairs = []
+    pairs: list[Pair] = []
     for length in before:
         free = (other for other in after if other not in {pair.lengths[1] for pair in pairs})
         if partner := next((other for other in free if max(length / other, other / length) <= _ALIKE), None):

@@ -117,11 +117,14 @@ def _working_set(rows: pl.DataFrame) -> Iterator[Finding]:
 
 def _read_limit(rows: pl.DataFrame) -> Iterator[Finding]:
     cells = rows.filter(pl.col("read_limit_gb_s") > 0, pl.col("rate") > 0)
-    cells = cells.with_columns(share=pl.col("rate") / pl.col("read_limit_gb_s")).sort("share", maintain_order=True)
+    shares = pl.col("rate") / pl.col("read_limit_gb_s"), pl.col("tflop_s") / pl.col("arithmetic_limit_tflop_s")
+    cells = cells.with_columns(share=pl.max_horizontal(shares)).sort("share", maintain_order=True)
     if cells.height:
         worst, best = cells.row(0, named=True), cells.row(-1, named=True)
+        limit = "the speed at which this card reads as many bytes"
+        limit += " or, where that takes longer, does the arithmetic" * bool(cells["tflop_s"].count())
         message = (
             f"The kernels reach from {percent(worst['share'])} ({worst['test']}) to {percent(best['share'])} "
-            f"({best['test']}) of the speed at which this card reads as many bytes."
+            f"({best['test']}) of {limit}."
         )
         yield Finding("read_limit", message, figures={"lowest_share": worst["share"], "highest_share": best["share"]})

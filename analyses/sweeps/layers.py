@@ -8,7 +8,7 @@ from moetrace.analyses.sweeps.measurements import Measurement
 from moetrace.analyses.sweeps.ranking import Sweep, beats, fastest
 from moetrace.analyses.sweeps.spelling import name_of
 from moetrace.analyses.verdicts import Action, Finding
-from moetrace.analyses.wording import duration, listed, rate
+from moetrace.analyses.wording import listed, rate
 from moetrace.rules.flags.wishes import Wish
 
 # Each setting, the sign with which it counts host layers, and what one of them is.
@@ -30,10 +30,10 @@ def conclusions(sweeps: Sequence[Sweep]) -> Iterator[Finding | Action]:
             if spilled := [point for point in fewer if beats(best, point) and point.tps < _SPILLED * best.tps]:
                 yield _spill(line, axis, best, spilled[-1])
             if slower := [point for point in rising if beats(best, point)]:
-                yield _cost(line, axis, noun, rising)
+                yield _cost(line, axis, noun, rising, first=not advised)
                 if not advised:
                     wish = Wish((name_of(axis), str(best.settings[axis])))
-                    summary = "the fastest that ran; a long context needs more VRAM than the benchmark did"
+                    summary = "against the other rows. A long context needs more VRAM than the benchmark did"
                     yield action("more_experts_on_gpu", wish, line.sweep.phase, gain(best, slower), summary, "logged")
                     advised = True
 
@@ -43,7 +43,7 @@ def _count(point: Measurement, axis: str) -> int:
     return _EVERY_LAYER if count < 0 else count
 
 
-def _cost(line: Line, axis: str, noun: str, points: list[Measurement]) -> Finding:
+def _cost(line: Line, axis: str, noun: str, points: list[Measurement], first: bool) -> Finding:
     best, last, flag = points[0], points[-1], name_of(axis)
     counted, beyond = _within_the_model(points, axis)
     text = (
@@ -53,9 +53,9 @@ def _cost(line: Line, axis: str, noun: str, points: list[Measurement]) -> Findin
     figures: Figures = {"setting": axis, "best_tps": best.tps, "slowest_tps": last.tps}
     if len(counted) > 1 and (seconds := abs(_slope(counted, axis))):
         lost = best.tps - 1 / (1 / best.tps + seconds)
-        text += f" Each {noun} in host memory adds {duration(seconds * 1e9)} a token; the next costs {rate(lost)}."
+        text += f" Each {noun} in host memory adds {seconds * 1e3:.2g} ms a token, so one more costs {rate(lost)}."
         figures |= {"token_ns_per_layer": seconds * 1e9, "next_layer_tps": lost}
-    if len(beyond) > 1:
+    if first and len(beyond) > 1:
         text += f" {listed(point.settings[axis] for point in beyond)} are one placement: the model has no more layers."
     return line.finding("host_layer_cost", text, figures)
 

@@ -9,6 +9,7 @@ from moetrace.analyses.benchmark_rows import varying_names
 from moetrace.analyses.sweeps.measurements import BATCHED_BENCH, SWEEP_BENCH, Measurement, Settings, Value
 from moetrace.analyses.sweeps.spelling import spelled
 from moetrace.analyses.verdicts import Best, Phase
+from moetrace.rules.offload import DEFAULT_MIN_BATCH
 
 RUN_TO_RUN = 0.02  # of a speed: a printed deviation does not show how the next process differs
 
@@ -32,7 +33,10 @@ class Sweep:
         return {name: point.settings[name] for name in self.axes if name in point.settings}
 
     def best(self) -> Best:
+        """Where three or more rows all tie, no setting is the best."""
         first, *ties = leaders(self.points)
+        if 1 < len(ties) == len(self.points) - 1:
+            return Best(self.test, self.model, first.tps, tuple(map(self.chosen, self.points)))
         return Best(self.test, self.model | self.chosen(first), first.tps, tuple(map(self.chosen, ties)))
 
     def along(self, axis: str, *ignored: str) -> list[Measurement]:
@@ -115,9 +119,9 @@ def _with_all_settings(points: list[Measurement]) -> list[Measurement]:
     one_width = len({width_of(point) for point in points}) == 1
     inert = {"n_kv_max", "n_threads_batch"}
     inert |= set(_PROMPTS_ONLY if points[0].phase == "generation" else _BATCHES if one_width else ())
-    if "model_type" in differing and len({point.setup["model_type"] for point in points}) == len(
-        {point.settings.get("model_filename") for point in points}
-    ):
+    if max(map(width_of, points)) < DEFAULT_MIN_BATCH:
+        inert.add("no_op_offload")
+    if "model_type" in differing:
         inert.add("model_filename")
     changed = []
     for point in points:

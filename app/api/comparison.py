@@ -31,6 +31,7 @@ class Comparison(AsText, AsHtml):
     attribution: pl.DataFrame
     warnings: tuple[Notice, ...]
     reasons: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    gpus: tuple[str, ...] = ()
 
     def headline(self, arm: str | None = None) -> str:
         """How much faster or slower an arm is, and why if that shows. By default the first."""
@@ -56,6 +57,7 @@ class Comparison(AsText, AsHtml):
             "schema": SCHEMA_VERSION,
             "base": self.base,
             "arms": list(self.arms),
+            "gpus": list(self.gpus),
             "headlines": {arm: self.headline(arm) for arm in self.arms},
             **{name: getattr(self, name).to_dicts() for name in ("rows", "changes", "attribution")},
             "warnings": [asdict(warning) for warning in self.warnings],
@@ -70,7 +72,7 @@ def compare(base: Source, *variants: Source, names: Sequence[str] | None = None)
     inputs = (base, *variants)
     captures = [captured(source) for source in inputs]
     if variants:
-        arms = [Arm(name, capture) for name, capture in zip(_default_names(inputs), captures, strict=True)]
+        arms = [Arm(name, capture) for name, capture in zip(default_names(inputs), captures, strict=True)]
     else:
         arms = _arms_within(captures[0])
     if names is not None:
@@ -87,7 +89,7 @@ def _arms_within(capture: Capture) -> list[Arm]:
     return [Arm(part, capture, part) for part in sorted(parts, key=lambda part: part != "base")]
 
 
-def _default_names(inputs: Sequence[Source]) -> list[str]:
+def default_names(inputs: Sequence[Source]) -> list[str]:
     """The shortest ends of the paths that tell them apart, so that a pasted table shows no home folder."""
     roles = ["base", *(["new"] if len(inputs) == 2 else (f"variant {number}" for number in range(1, len(inputs))))]
     paths = [

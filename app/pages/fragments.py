@@ -8,7 +8,7 @@ import polars as pl
 from moetrace.analyses.verdicts import Verdict
 from moetrace.analyses.wording import counted
 from moetrace.pages.rendering import fragment
-from moetrace.render.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, _unmoved
+from moetrace.render.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, unmoved
 from moetrace.render.shown_text import ROUTE
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def comparison_tables(comparison: "Comparison") -> dict[str, Any]:
         .otherwise("name")
         .alias("test")
     )
-    largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE, ~pl.col("arm").is_in(_unmoved(rows)))
+    largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE, ~pl.col("arm").is_in(unmoved(rows)))
     where = pl.concat_str(pl.col("part").replace(_PARTS), "path", "stage", separator=" ", ignore_nulls=True)
     return {
         "rows": rows.select(*arm, test, "base_ns", "new_ns", "speedup", "low", "high", "verdict", *registers),

@@ -35,8 +35,9 @@ Columns = dict[str, Callable[[Row], str]]
 
 
 def render(comparison: "Comparison") -> str:
+    where = f" on {', '.join(map(code, comparison.gpus))}" * bool(comparison.gpus)
     headlines = [
-        f"{code(name)} against {code(comparison.base)}:\n" + bullets(sentences(comparison, name))
+        f"{code(name)} against {code(comparison.base)}{where}:\n" + bullets(sentences(comparison, name))
         for name in comparison.arms
     ]
     return "\n\n".join([*headlines, *details(comparison)])
@@ -50,7 +51,7 @@ def details(comparison: "Comparison") -> Iterator[str]:
     arm: Columns = {"variant": lambda row: code(row["arm"])} if len(comparison.arms) > 1 else {}
     yield from _speedups(comparison.rows, arm)
     yield from _changes(comparison.changes, arm)
-    yield from _attribution(comparison.attribution.filter(~pl.col("arm").is_in(_unmoved(comparison.rows))), arm)
+    yield from _attribution(comparison.attribution.filter(~pl.col("arm").is_in(unmoved(comparison.rows))), arm)
     if comparison.warnings:
         yield from ("**Warnings**", bullets(warning.message for warning in comparison.warnings))
 
@@ -116,7 +117,7 @@ def _changes(changes: pl.DataFrame, arm: Columns) -> Iterator[str]:
         yield from ("**What changed**", _table(columns, changes.to_dicts()))
 
 
-def _unmoved(rows: pl.DataFrame) -> list[str]:
+def unmoved(rows: pl.DataFrame) -> list[str]:
     """The arms for which an attribution would only divide noise."""
     level = pl.col("reading").str.contains("same|inconclusive")
     judged = rows.filter((pl.col("verdict") != "unknown") | pl.col("phase").is_not_null() & ~level)

@@ -13,7 +13,6 @@ from moetrace.rules.flags import BY_SPELLING, pick_flags
 Kind = Literal["server", "llama-bench", "other"]  # the others end by themselves and print their speeds
 
 _LLAMA = re.compile(r"llama[-_][\w.-]+(?<!\.gguf)|server")
-_KINDS: dict[str, Kind] = {"server": "server", "llama-bench": "llama-bench"}
 # llama-bench gives every switch a value, and lacks the negative spellings.
 _BENCH_SWITCHES = {
     "--no-mmap": ("-mmp", "0"),
@@ -26,7 +25,6 @@ _BENCH_SWITCHES = {
 _BENCH_JOINS = {"--override-tensor": ";", "--tensor-split": "/", "--device": "/"}  # a comma would start another run
 _BENCH_TRUTH = {"on": "1", "off": "0"}
 _SAME_FLAG = ({"-p", "--n-prompt"}, {"-n", "--n-gen"}, {"-d", "--n-depth"}, {"-m", "--model"}, {"-o", "--output"})
-_WITHOUT_VALUE = ("--log-disable",)
 
 
 @dataclass(frozen=True)
@@ -57,11 +55,11 @@ def find_program(command: Sequence[str], server: bool = False) -> Program:
         raise MoetraceError(f"{words[0]}: no such program, or it may not be run{hint}")
     start = next((place for place, word in enumerate(words) if _is_llama_program(word)), 0)
     name = Path(words[start]).name
-    kind = "server" if server else next((kind for part, kind in _KINDS.items() if part in name), "other")
+    kind: Kind = "server" if server or "server" in name else "llama-bench" if "llama-bench" in name else "other"
     own = words[start:]
     if kind == "llama-bench":  # JSON has every setting, and each repetition's time
         own = [*without(own, ["-o"]), "-o", "json"]
-    return Program(kind, tuple(words[:start]), tuple(without(own, _WITHOUT_VALUE)))
+    return Program(kind, tuple(words[:start]), tuple(without(own, ["--log-disable"])))
 
 
 def is_flag(word: str) -> bool:

@@ -45,6 +45,7 @@ _FREE_TEXT = frozenset(
 _PRIVATE = re.compile(r"(?<!no_)host|rpc|key|token$|secret|password|user|cmd|command|url|addr|server|node|machine")
 _WORD = re.compile(r"[\w.,+ -]{1,40}")
 _ENDPOINT = re.compile(r"\[[^\[\]]*:\d+\]")  # as in RPC0[host:50052]
+_WHOLE = re.compile(r"^(-?[0-9]+)[.,]00?$")  # as pandas and spreadsheets save it
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -67,6 +68,8 @@ def parameter_list(fields: Mapping[str, object]) -> list[dict[str, str]]:
             continue
         if name == "model_filename":
             text = re.split(r"[/\\]", text)[-1]
+        elif name not in _FREE_TEXT:
+            text = _WHOLE.sub(r"\1", text)
         if name in _FREE_TEXT or _WORD.fullmatch(text):
             kept.append({"name": name, "value": _TRUTH.get(text.lower(), text)})
     return kept

@@ -83,6 +83,7 @@ def test_pinned_memory_makes_prompts_five_times_as_fast(capture_folder):
     generation = rows_of(comparison)["generation, per token"]
     assert (generation["verdict"], generation["reading"]) == ("same", "inconclusive")
     assert comparison.attribution.select("part", "stage").row(0) == ("upload", "prompt")
+    assert comparison.markdown().startswith("`new` against `base` on `NVIDIA H100 80GB HBM3`:")
     assert "uploads in prompt" in comparison.markdown()
     assert not any(name.startswith("step") for name in comparison.rows["name"])
     assert comparison.to_dict()["headlines"] == {"new": comparison.headline()}

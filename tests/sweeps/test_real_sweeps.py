@@ -61,7 +61,7 @@ def test_a_grid_whose_counts_exceed_the_layers(public):
 def test_threads_beyond_the_noise_gain_nothing(public):
     answer = public("stock-bench-threads-gemma26b-rtx3050.md")
     assert best(answer)["tg128"].ties == ({"n_threads": 8},)
-    assert len(best(answer)["pp512"].ties) == 4
+    assert (best(answer)["pp512"].settings, len(best(answer)["pp512"].ties)) == ({}, 5)
     assert "1.19x" in finding(answer, "thread_gain").message
     assert [action.args for action in answer.actions] == [("-t", "8")]
 

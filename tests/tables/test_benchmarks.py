@@ -112,6 +112,13 @@ def test_json_lines_and_an_interrupted_array_agree():
     assert (cut["benchmarks"].height, cut["tables"]["unread_rows"][0]) == (9, 1)
 
 
+def test_whole_numbers_that_were_saved_with_a_point():
+    row = {"model_type": "m", "build_number": 7000.0, "n_prompt": 8.0, "n_gen": "0,00", "n_ubatch": 4.0, "avg_ts": 2.0}
+    found = benchmarks(json.dumps(row | {"tensor_split": "0.00"})).row(0, named=True)
+    assert (found["test"], found["width"], found["build_number"]) == ("pp8", 4, 7000)
+    assert [item["value"] for item in found["parameters"]] == ["4", "0.00"]
+
+
 def test_hosts_and_folders_are_not_kept():
     row = json.loads(JSONL.splitlines()[0])
     row |= {"model_filename": "/home/ann/m.gguf", "rpc_servers": "box7", "devices": "RPC0[box7:50052]", "fmoe": True}

@@ -99,7 +99,10 @@ class Bottleneck:
 
 @dataclass(frozen=True)
 class Action:
-    """A change to try: flags and variables to add, and flags to `drop`. `low` and `high` bound the speed-up."""
+    """A change to try: flags and variables to add, and flags to `drop`. `low` and `high` bound the speed-up.
+
+    `prompt_gain` is what an action for generation does to prompts.
+    """
 
     code: str
     args: tuple[str, ...] = ()
@@ -110,6 +113,8 @@ class Action:
     basis: Basis = "derived"
     summary: str = ""
     drop: tuple[str, ...] = ()
+    rests_on: str = ""
+    prompt_gain: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from moetrace.safe_text import printable
 
 COMMANDS = {
     "explain": "say which fast path stayed dormant, why, what it cost and what to change",
-    "whatif": "decide every execution again under other settings",
+    "whatif": "predict speed and VRAM under other flags, or choose flags for a VRAM budget",
     "compare": "tell whether a change helped, with confidence intervals",
     "trial": "run a command with and without some flags, and tell which is fastest",
     "survey": "explain many captures and give one table",

@@ -8,6 +8,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement import experts, offload, pinning
 from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.verdicts import Action, Conclusions
+from moetrace.rules.flags.wishes import Wish
 
 __all__ = ["conclusions"]
 
@@ -26,12 +27,14 @@ def _placement(frames: Frames, run: Run) -> Iterator[Action]:
     if not (placement.some_on_host or placement.cpu_blocks) or placement.memory == "cache" or run.may_lack_gpu:
         return
     on_gpu = experts.verdict(frames, run)
-    for_prompts = list(prompts.actions(run, offload.verdict(frames, run), pinning.verdict(run)))
-    for_prompts *= bool(placement.some_on_host)
-    moves = list(room.more_experts(run, on_gpu, 0))
-    if moves and room.all_fit(run):
-        then = ", which makes the steps below needless" * bool(for_prompts)
-        moves = [replace(move, summary=move.summary + then) for move in moves]
-    leads = room.all_fit(run) or placement.cpu_blocks or any((move.low or 0) >= _WORTH_LEADING for move in moves)
+    batch = prompts.larger_batch(frames, run) if placement.some_on_host else None
+    verdicts = offload.verdict(frames, run), pinning.verdict(run)
+    for_prompts = list(prompts.actions(frames, run, *verdicts, batch)) if placement.some_on_host else []
+    batched = batch and any(set(batch.args) <= set(found.args) for found in for_prompts) and not placement.cpu_blocks
+    moves = list(room.more_experts(frames, run, on_gpu, batch if batch and batched else Wish()))
+    everything = room.all_fit(frames, run)
+    if everything and for_prompts:
+        moves = [replace(move, summary=f"{move.summary}, which makes the steps below needless") for move in moves]
+    leads = everything or placement.cpu_blocks or any((move.low or 0) >= _WORTH_LEADING for move in moves)
     yield from () if any(blocker.code == "fit" for blocker in on_gpu.blockers) else room.gate_with_up(run)
     yield from moves + for_prompts if leads else for_prompts + moves

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from moetrace.analyses.advice.actions import action
-from moetrace.analyses.advice.room import MARGIN_MIB, host_layers
+from moetrace.analyses.advice.overrides import LET_FIT_DECIDE, all_on_host, host_layers
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.pinning import unpinned_buffer
+from moetrace.analyses.prediction.predicting import SPARE_MIB
 from moetrace.analyses.run import Run
 from moetrace.analyses.run.load import total
 from moetrace.analyses.verdicts import Action, Conclusions, Notice
 from moetrace.analyses.wording import size
-from moetrace.rules.flags.table import IK
+from moetrace.rules.flags.table import IK, LLAMA
 from moetrace.rules.flags.wishes import Wish, all_layers
 
+_FLASH_ATTENTION_TAKES_A_VALUE = {LLAMA: 6325, IK: 3928}
 _BUFFERS = {
     "compute": "the compute buffer",
     "kv": "the KV cache",
@@ -86,8 +88,8 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
             yield remedy(None, f"Build with `-DGGML_SCHED_MAX_COPIES=1`: {cause}")
             return
         if options.flash_attn is False:
-            takes_value = run.oldest_build and run.oldest_build >= 6325 and run.producer.name != IK
-            wish = Wish(("-fa", "on") if takes_value or (run.oldest_build or 0) in range(4300, 5000) else ("-fa",))
+            since = _FLASH_ATTENTION_TAKES_A_VALUE.get(run.producer.name, 0)
+            wish = Wish(("-fa", "on") if (run.oldest_build or 0) >= since else ("-fa",))
             yield remedy(wish, "without flash attention that buffer grows with the context times the batch")
         smaller = 512 if ubatch > 1024 else ubatch // 2
         yield remedy(Wish(("-ub", str(smaller))), f"that buffer shrinks with the batch, now {ubatch:,} tokens")
@@ -105,20 +107,15 @@ def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
     if blocks and now >= len(blocks):
         return
     if run.has_flag("--fit-target") and run.load.lines("fit_failed"):
-        wish = Wish(
-            ("--fit", "on"), drop=("--gpu-layers", "--override-tensor", "--cpu-moe", "--n-cpu-moe", "--tensor-split")
-        )
-        yield action(
-            run, "reduce_memory", wish, None, "moves experts to the host until the rest fits; your flags stop it"
-        )
+        yield action(run, "reduce_memory", LET_FIT_DECIDE, None, "moves experts to the host until the rest fits")
     elif blocks and layer_mib and shortage.mib and len(gpus) == 1 and run.load.lines("weights"):
-        lacking = shortage.mib + MARGIN_MIB - max(0, gpus[0].free_mib or 0)
+        lacking = shortage.mib + SPARE_MIB - max(0, gpus[0].free_mib or 0)
         count = min(len(blocks), now + max(1, -int(-lacking // layer_mib)))
         summary = f"frees about {size((count - now) * layer_mib)} of VRAM"
         yield action(run, "reduce_memory", host_layers(run, count), None, summary)
     else:
-        wish = Wish(("--cpu-moe",) if run.has_flag("--cpu-moe") else ("-ot", "exps=CPU"))
-        yield action(run, "reduce_memory", all_layers() + wish, None, "keeps all experts in host memory, as a start")
+        wish = all_layers() + all_on_host(run)
+        yield action(run, "reduce_memory", wish, None, "keeps all experts in host memory, as a start")
 
 
 def failed_pinning(run: Run) -> Conclusions:

@@ -1,14 +1,19 @@
 """What makes prompts faster while experts stay in host memory: pinning, larger batches, and offload itself."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
-from moetrace.analyses.advice.actions import action
+from moetrace.analyses.advice.actions import NOTICEABLE, action, priced
+from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.notices import exceeds_ram
 from moetrace.analyses.placement.offload import threshold
+from moetrace.analyses.prediction import predictor
 from moetrace.analyses.run import Run
-from moetrace.analyses.verdicts import Action, Verdict
+from moetrace.analyses.verdicts import Action, Basis, Verdict
+from moetrace.analyses.wording import counted, size
 from moetrace.rules.flags import wishes
 from moetrace.rules.flags.wishes import Wish
 
@@ -25,42 +30,73 @@ def pinning(run: Run, pinned: Verdict) -> Wish | None:
     return None if exceeds_ram(run) or not pinned.blockers else remedies.get(pinned.blockers[0].code)
 
 
-def larger_batch(run: Run) -> Wish | None:
-    """The next size that the run's prompts would fill further, and that is offloaded."""
-    now, speed = run.options.ubatch(), run.speeds.prompt
-    wanted = next((size for size in _UBATCHES if size > now and size >= (threshold(run) or 0)), None)
-    if (
-        wanted is None
-        or not (speed or run.options.n_ubatch or run.load.lines("ready"))
-        or wanted > (run.options.n_ctx or wanted)
-    ):
-        return None
+def larger_batch(frames: Frames, run: Run) -> Wish | None:
+    """The next size that the prompts would fill further and that is offloaded, or a smaller one if only that fits."""
+    now, speed, start = run.options.ubatch(), run.speeds.prompt, threshold(run) or 0
+    wanted = next((width for width in _UBATCHES if width > now and width >= start), None)
+    ran = speed or run.options.n_ubatch or run.load.lines("ready")
     filled = speed is None or not speed.tokens or (speed.requests["tokens"] > now).any()
-    return wishes.ubatch(wanted, run.options.n_batch) if filled or now < _UBATCHES[0] else None
+    if not (wanted and ran and wanted <= (run.options.n_ctx or wanted) and (filled or now < _UBATCHES[0])):
+        return None
+    sizes = (width for width in (wanted, wanted * 3 // 4, wanted // 2) if width > now and width >= start)
+    choices = [wishes.ubatch(width, run.options.n_batch) for width in sizes]
+    return next((wish for wish in choices if not _lacking_mib(frames, run, wish)), choices[0])
 
 
-def actions(run: Run, offload: Verdict, pinned: Verdict) -> Iterator[Action]:
+def actions(frames: Frames, run: Run, offload: Verdict, pinned: Verdict, batch: Wish | None) -> Iterator[Action]:
     """Where prompts stay on the CPU, pinning alone changes nothing, so it comes with the flag that ends that."""
-    pin, batch = pinning(run, pinned), larger_batch(run)
+
+    def advised(code: str, wish: Wish, summary: str, basis: Basis = "derived") -> Iterator[Action]:
+        """For the run's own prompts, or else for long ones. A change that speeds up neither is not advised."""
+        summary += _memory(frames, run, wish) if wish.options().n_ubatch else ""
+        found = action(run, code, wish, "prompt", summary, basis)
+        own, long = priced(frames, found, wish), None
+        if own.high is None or own.high < NOTICEABLE:
+            long = priced(frames, found, wish, _UBATCHES[-1])
+        if long is None or (own.high is None and long.high is None):
+            yield own
+        elif long.high is None or long.high >= NOTICEABLE:
+            yield replace(long, summary=f"for prompts of {_UBATCHES[-1]:,} tokens; {long.summary}")
+
+    pin = pinning(run, pinned)
     blocker = offload.blockers[0] if offload.blockers else None
     if blocker is None:
         if pin:
-            yield action(run, "pin_memory", pin, "prompt", "uploads from pinned memory; loads more slowly")
+            yield from advised("pin_memory", pin, "uploads from pinned memory; loads more slowly")
         if batch:
-            yield action(run, "raise_ubatch", batch, "prompt", _fewer_uploads(run))
+            unsure = run.options.n_ubatch is None and not run.flags_known and frames.passes.is_empty()
+            yield from advised("raise_ubatch", batch, "fewer uploads" + ", if the batch is smaller now" * unsure)
         yield from _higher_threshold(run)
         for old in (blocker for blocker in pinned.blockers if blocker.code == "old_build"):
             yield Action("update_build", phase="prompt", basis="suspected", summary=old.advice.rstrip("."))
     elif blocker.code == "below_threshold" and batch:
         summary = f"prompts of {threshold(run):,} tokens and more then run on the GPU"
-        yield action(run, "raise_ubatch", batch + (pin or Wish()), "prompt", summary)
+        yield from advised("raise_ubatch", batch + (pin or Wish()), summary)
     elif wish := _allowing(run, blocker.code):
-        if (batch and run.options.ubatch() < 2 * (threshold(run) or 0)) or (batch and blocker.code == "repacked"):
-            wish += batch
+        barely = run.options.ubatch() < 2 * (threshold(run) or 0) or blocker.code == "repacked"
+        wish += (batch if batch and barely else Wish()) + (pin or Wish())
         summary = "long prompts then run on the GPU" + _SIDE_EFFECTS.get(blocker.code, "")
-        yield action(run, "allow_offload", wish + (pin or Wish()), "prompt", summary, blocker.basis)
+        yield from advised("allow_offload", wish, summary, "suspected" if blocker.basis == "suspected" else "derived")
     else:
-        yield Action("allow_offload", phase="prompt", basis=blocker.basis, summary=blocker.advice.rstrip("."))
+        yield Action("allow_offload", phase="prompt", summary=blocker.advice.rstrip("."))
+
+
+def _lacking_mib(frames: Frames, run: Run, wish: Wish) -> float:
+    """Each GPU's compute buffer grows by about as much."""
+    growth, free = predictor(frames).gain(wish).vram_mib, [gpu.free_mib for gpu in run.gpus or ()]
+    if not (growth and free) or run.load.lines("fit_layers"):  # --fit makes the room
+        return 0
+    return sum(max(0.0, growth / len(free) - mib) for mib in free if mib is not None)
+
+
+def _memory(frames: Frames, run: Run, wish: Wish) -> str:
+    growth, lacking = predictor(frames).gain(wish).vram_mib, _lacking_mib(frames, run, wish)
+    if not growth or growth < 0:
+        return "; takes more VRAM"
+    if lacking and run.placement.layer_mib:
+        layers = counted(math.ceil(lacking / run.placement.layer_mib), "more layer")
+        return f"; takes about {size(growth)} of VRAM, so first move the experts of {layers} to the host"
+    return f"; takes about {size(growth)} of VRAM"
 
 
 def _allowing(run: Run, code: str) -> Wish | None:
@@ -73,13 +109,6 @@ def _allowing(run: Run, code: str) -> Wish | None:
     if run.placement.memory == "repacked" and run.has_flag("--no-repack"):
         return Wish(("--no-repack",), drop=("--no-host",) * bool(run.recorded.no_host))
     return None
-
-
-def _fewer_uploads(run: Run) -> str:
-    speed, now = run.speeds.prompt, run.options.n_ubatch
-    if now and speed and speed.tokens and (speed.requests["tokens"] <= now).all():
-        return f"fewer uploads, for prompts longer than {now:,} tokens"
-    return "fewer uploads for each prompt" + ", if the batch is smaller now" * (now is None and not run.flags_known)
 
 
 def _higher_threshold(run: Run) -> Iterator[Action]:

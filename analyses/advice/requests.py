@@ -39,6 +39,7 @@ def speculation(run: Run) -> Conclusions:
     drop = action(run, "drop_speculation", wish, "generation", summary)
     if speed and speed.tokens > drafts.accepted:  # a drafted token costs nothing at best, and a token's time at worst
         drop = replace(drop, low=1 - drafts.accepted / speed.tokens, high=1 + drafts.drafted / speed.tokens)
+        drop = replace(drop, rests_on="the counts of drafted and accepted tokens")
     return Conclusions(findings=(finding,), actions=(drop,))
 
 

@@ -1,14 +1,18 @@
 """All that the analyses conclude from a capture."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from moetrace.analyses.features import conclude
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.prediction.header import with_header
 from moetrace.analyses.run import read_run
 from moetrace.analyses.run.summary import RunSummary, summarise
-from moetrace.analyses.verdicts import Action, Best, Bottleneck, Finding, Notice, RuledOut, Verdict
+from moetrace.analyses.verdicts import Action, Best, Bottleneck, Conclusions, Finding, Notice, RuledOut, Verdict
 from moetrace.display import AsHtml, AsText
 from moetrace.loading import Source, captured
 from moetrace.progress import report
@@ -47,11 +51,19 @@ class Explanation(AsText, AsHtml):
 Verdict._repr_html_ = AsHtml._repr_html_  # type: ignore[attr-defined]
 
 
-def explain(capture: Source) -> Explanation:
-    """Which fast paths stayed dormant, why, what that cost and what to change. Takes a capture or its path."""
-    frames = captured(capture)
+def explain(capture: Source, *, model: str | os.PathLike[str] | None = None) -> Explanation:
+    """Which fast paths stayed dormant, why, what that cost and what to change. Takes a capture or its path.
+
+    `model` is the GGUF file, whose header gives exact sizes.
+    """
+    frames: Frames = captured(capture)
+    of_model = Conclusions()
+    if model is not None:
+        from moetrace.parsers.gguf_header import read_header
+
+        frames, of_model = with_header(frames, read_header(Path(model)))
     report("Explaining")
-    return Explanation(**vars(conclude(frames)), run=summarise(read_run(frames)))
+    return Explanation(**vars(conclude(frames) + of_model), run=summarise(read_run(frames)))
 
 
 def _plain(value: Any) -> Any:

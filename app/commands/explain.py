@@ -9,9 +9,10 @@ from moetrace.render.page_file import check_page_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_inputs(parser)
+    parser.add_argument("--model", metavar="FILE.gguf", help="the model, for exact sizes; only its header is read")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page, with charts")
-    parser.add_argument("--all", action="store_true", help="also show expected blockers, each gate and every finding")
+    parser.add_argument("--all", action="store_true", help="also show unknown verdicts, each gate and every finding")
     parser.add_argument(
         "--require",
         type=_features,
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         from moetrace.render import terminal
 
         capture = common.load_inputs(args)
-        explanation = explain(capture)
+        explanation = explain(capture, model=args.model)
         if args.html:
             from moetrace.pages import explanation_page
 

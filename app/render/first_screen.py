@@ -104,16 +104,16 @@ def _short(card: str) -> str:
 
 def _placement(explanation: Explanation) -> Iterator[Line]:
     """The line on prompts tells of offload and pinning where they work, and of the usual mapped file."""
-    for verdict in (verdict for verdict in explanation if verdict.feature in _PLACEMENT):
-        codes = {blocker.code for blocker in verdict.blockers}
-        if verdict.feature == "gpu_experts":
-            shown = "no_gpu" not in codes and (verdict.state in SETTLED or codes or "host" in verdict.summary)
-        else:
-            moot = verdict.feature == "pinned_uploads" and any(
-                other.blockers for other in explanation if other.feature == "prompt_offload"
-            )
-            shown = bool(codes - {"mmap"}) and not moot
-        if shown:
+    causes = {verdict.feature: {blocker.code for blocker in verdict.blockers} for verdict in explanation}
+    on_host = any(notice.code in _SAID_BY_A_LINE for notice in explanation.warnings)
+    for verdict in explanation:
+        found = causes[verdict.feature]
+        shown = {
+            "gpu_experts": (verdict.state in SETTLED or on_host) and "no_gpu" not in found,
+            "prompt_offload": found,
+            "pinned_uploads": found - {"mmap"} and not causes.get("prompt_offload"),
+        }
+        if shown.get(verdict.feature):
             yield Line(FEATURES[verdict.feature], verdict.summary, verdict.state)
 
 
@@ -145,12 +145,14 @@ def _step(action: Action) -> Step:
     replaced += ["--n-cpu-moe"] * ("--n-cpu-moe" in action.args and len(replaced) > 1)
     notes = [action.summary, f"in place of your {_either(f'`{name}`' for name in replaced)}" * bool(replaced)]
     change = f"{added}, " * bool(added) + f"without {listed(dropped)}" if dropped else added
+    return Step(change, _gain(action), "; ".join(filter(None, notes)))
+
+
+def _gain(action: Action) -> str:
     if action.low is None or action.high is None:
-        return Step(
-            change, "worth a try" * (action.basis == "suspected" and bool(change)), "; ".join(filter(None, notes))
-        )
-    phase = _PHASES[action.phase].lower() + " " if action.phase else ""
-    return Step(change, phase + speed_up(action.low, action.high), "; ".join(filter(None, notes)))
+        return "worth a try" * (action.basis == "suspected")
+    own = f"{_PHASES[action.phase].lower() if action.phase else ''} {speed_up(action.low, action.high)}".strip()
+    return own + (f", prompts {speed_up(*action.prompt_gain)}" if action.prompt_gain else "")
 
 
 def _usual(name: str) -> str:
@@ -167,14 +169,11 @@ def _either(names: Iterator[str]) -> str:
 def _closing(explanation: Explanation) -> str:
     actions = explanation.actions
     if actions:
-        measurable = explanation.run.generation_tps and all(action.basis != "logged" for action in actions)
-        with_flags = any(action.args or action.env or action.drop for action in actions)
-        return "To measure: `moetrace trial -- YOUR COMMAND`" if measurable and with_flags else ""
-    held_back = any(verdict.state in ("partial", "dormant") for verdict in explanation)
-    if (
-        any(verdict.feature == "gpu_experts" and verdict.state == "engaged" for verdict in explanation)
-        and not held_back
-        and not any(n.urgent for n in explanation.warnings)
-    ):
-        return "Nothing is wrong: no fast path is dormant."
-    return ""
+        untried = [a for a in actions if a.basis != "logged" and (a.args or a.env or a.drop)]
+        source = "trace" if any(found.share for found in explanation.bottlenecks) else "log"
+        estimated = f"Each gain is an estimate from this {source}, for that step alone. " * any(a.low for a in untried)
+        return f"{estimated}To measure: `moetrace trial -- COMMAND`" * bool(untried and explanation.run.generation_tps)
+    states = {verdict.feature: verdict.state for verdict in explanation}
+    troubled = {"partial", "dormant"} & {*states.values()} or any(notice.urgent for notice in explanation.warnings)
+    healthy = states.get("gpu_experts") == "engaged" and len(states) == len(FEATURES) and not troubled
+    return "Nothing is wrong: no fast path is dormant." * healthy

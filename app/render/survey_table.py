@@ -17,9 +17,8 @@ _FIGURES = {
     "expert_gpu_ns": "expert time",
     "gpu_ns": "GPU time",
     "prompt_tokens_s": "prompt t/s",
-    "decode_tokens_s": "decode t/s",
+    "decode_tokens_s": "generation t/s",
 }
-_ALWAYS_SHOWN = ("grouped", "cuda_graph")
 
 Column = list[str]  # the heading, then the cells
 
@@ -51,7 +50,7 @@ def _columns(rows: Sequence[Row], shared: Sequence[str]) -> list[Column]:
     columns = {"capture": [row.input for row in rows], "settings": [_own_settings(row, shared) for row in rows]}
     for index, feature in enumerate(FEATURES):
         verdicts = [row.verdicts[index] for row in rows]
-        if feature in _ALWAYS_SHOWN or any(verdict.state not in ("unknown", "not_applicable") for verdict in verdicts):
+        if any(verdict.state not in ("unknown", "not_applicable") for verdict in verdicts):
             columns[feature] = [_verdict(verdict) for verdict in verdicts]
     columns |= {heading: [_figure(name, getattr(row, name)) for row in rows] for name, heading in _FIGURES.items()}
     columns["warnings"] = [", ".join(row.warning_codes()) for row in rows]

@@ -5,14 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-import polars as pl
-
 from moetrace.analyses.features import FEATURES
 from moetrace.analyses.verdicts import Blocker, Evidence, Finding, Notice, Verdict
 from moetrace.analyses.wording import duration
 from moetrace.api.explanation import Explanation
-from moetrace.api.prediction import Prediction
-from moetrace.render import tables
 from moetrace.render.first_screen import Screen, first_screen
 from moetrace.safe_text import printable
 
@@ -88,12 +84,17 @@ def _steps(screen: Screen, style: Style) -> Iterator[str]:
     changes = [printable(step.change) for step in steps]
     width = max((len(change) for change in changes if len(change) <= _LONGEST_CHANGE), default=0)
     for number, (step, change) in enumerate(zip(steps, changes, strict=True), 1):
-        head, said = f"  {number}. ", ": ".join(filter(None, (step.gain, step.note)))
-        if change and len(change) <= width:
-            yield from style.wrap(said, head + change.ljust(width + 3), len(head) + width + 3)
+        head, texts = f"  {number}. ", list(filter(None, (step.gain, step.note)))
+        if not change:
+            texts = [f"{step.note} ({step.gain})" if step.gain else step.note]
+        elif len(change) <= width:
+            head += change.ljust(width + 3)
         else:
-            yield from [head + change] * bool(change)
-            yield from style.wrap(said, " " * len(head) if change else head, len(head))
+            yield head + change
+            head = " " * len(head)
+        for text in texts or [""]:
+            yield from style.wrap(text, head, len(head))
+            head = " " * len(head)
     if screen.closing:
         yield from style.wrap(screen.closing, "", 2)
 
@@ -105,20 +106,6 @@ def _findings(findings: Sequence[Finding], most: int, style: Style) -> Iterator[
         texts.append(f"{left_out} more with --all")
     for index, text in enumerate(texts):
         yield from style.labelled("" if index else "Findings", text)
-
-
-def render_prediction(prediction: Prediction, style: Style = _PLAIN) -> str:
-    def by_kernel(counts: pl.DataFrame) -> dict[str, int]:
-        kernel = pl.concat_str(pl.col("path").fill_null("unknown"), "variant", separator=" ", ignore_nulls=True)
-        return dict(counts.group_by(kernel).agg(pl.sum("count")).iter_rows())
-
-    lines = [render(prediction.explanation, style)]
-    before, after = by_kernel(prediction.observed), by_kernel(prediction.executions)
-    if after:
-        kernels = sorted(before.keys() | after.keys())
-        rows = [(f"  {printable(name)}", f"{before.get(name, 0):,}", f"{after.get(name, 0):,}") for name in kernels]
-        lines += ["", *tables.aligned([("Executions", "observed", "predicted"), *rows], right=(1, 2))]
-    return "\n".join(lines)
 
 
 def _verdicts(verdicts: Sequence[Verdict], style: Style) -> Iterator[str]:

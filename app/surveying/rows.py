@@ -89,8 +89,8 @@ def _row(capture: "Capture") -> Row:
         executions=_total(capture.decisions["executions"]),
         expert_gpu_ns=_total(capture.decisions["gpu_ns"]),
         gpu_ns=_total(capture.kernels["duration_ns"]),
-        prompt_tokens_s=_rate(capture.timings, "prompt"),
-        decode_tokens_s=_rate(capture.timings, "decode"),
+        prompt_tokens_s=_rounded(explanation.run.prompt_tps),
+        decode_tokens_s=_rounded(explanation.run.generation_tps),
         verdicts=explanation.verdicts,
         warnings=explanation.warnings,
     )
@@ -100,7 +100,5 @@ def _total(values: pl.Series) -> int | None:
     return int(values.sum()) if values.count() else None
 
 
-def _rate(timings: pl.DataFrame, phase: str) -> float | None:
-    """llama.cpp prints "0.00 ms / 1 runs" for a phase that did not occur."""
-    timed = timings.filter(pl.col("time_ms").is_finite(), pl.col("time_ms") > 0, pl.col("tokens") > 0, phase=phase)
-    return round(1000 * float(timed["tokens"].sum()) / float(timed["time_ms"].sum()), 2) if timed.height else None
+def _rounded(rate: float | None) -> float | None:
+    return None if rate is None else round(rate, 2)

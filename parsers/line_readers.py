@@ -5,7 +5,7 @@ from typing import Protocol
 
 import polars as pl
 
-from moetrace.parsers import cache_log, probe, signs, startup
+from moetrace.parsers import cache_log, moe_cache, probe, signs, startup
 from moetrace.parsers.log import messages
 
 
@@ -27,7 +27,7 @@ class LineReader(Protocol):
         """`lines` has `file`, `line` and `text`, in the order of the logs. It is never empty."""
 
 
-LINE_READERS: tuple[LineReader, ...] = (messages, cache_log, signs, startup, probe)
+LINE_READERS: tuple[LineReader, ...] = (messages, cache_log, moe_cache, signs, startup, probe)
 
 MARKERS = tuple(dict.fromkeys(marker for reader in LINE_READERS for marker in reader.MARKERS))
 SIGNS = "|".join(f"(?:{reader.SIGNS})" for reader in LINE_READERS)

@@ -17,7 +17,7 @@ def notices(frames: Frames, runs: Sequence[CacheRun]) -> tuple[Notice, ...]:
     for run in runs:
         for notice in (*_crash(run), *_failed_work(run), *_pageable(run)):
             first.setdefault(notice.code, notice)
-    return (*first.values(), *_incomplete_lines(frames))
+    return (*first.values(), *(tuple(_mixed(frames)) or _incomplete_lines(frames)))
 
 
 def _crash(run: CacheRun) -> Iterator[Notice]:
@@ -60,6 +60,17 @@ def _pageable(run: CacheRun) -> Iterator[Notice]:
                 "pageable memory. --moe-expert-cache-host-pinned-mb sets a smaller amount to pin."
             )
             yield Notice("pageable_experts", message, failure.at)
+
+
+def _mixed(frames: Frames) -> Iterator[Notice]:
+    """Where telemetry is mixed too, that is said of it."""
+    if "shared_stderr" not in frames.notes["code"]:
+        for file, line in frames.cache_messages.filter(kind="mixed")["file", "line"].rows():
+            message = (
+                f"Several servers wrote into {file} at the same time, so its sizes, speeds and counters are a mixture "
+                "that none of them had. Give each its own log."
+            )
+            yield Notice("shared_stderr", message, (Evidence(file, line),), urgent=True)
 
 
 def _incomplete_lines(frames: Frames) -> Iterator[Notice]:

@@ -15,30 +15,30 @@ def without_a_cache(situation: Situation) -> tuple[Verdict, ...] | None:
     if situation.has_cache_lines or situation.slots or situation.traced_uploads:
         return None
     if run.number_in("n_expert") == 0:
-        return _alike("not_applicable", "The model has no experts.")
+        return alike("not_applicable", "The model has no experts.")
     if process.foreign_trace:
-        return _alike("not_applicable", "The trace has no kernels of ggml.")
+        return alike("not_applicable", "The trace has no kernels of ggml.")
     if run.said("foreign_cache"):
-        return _alike("unknown", "These moe-cache lines come from another fork's cache, which moetrace does not know.")
+        return alike("unknown", "These moe-cache lines come from another fork's cache, which moetrace does not know.")
     if situation.slots == 0 or situation.instrumented:
         if situation.slots == 0 or situation.router_asked_for:
             off = blocker("cache_off", "derived", run.at("slots_flag"))
             return tuple(Verdict(feature, "dormant", "The cache has no slots.", (off,)) for feature in FEATURES)
-        return _alike("not_applicable", "No expert cache was asked for.")
+        return alike("not_applicable", "No expert cache was asked for.")
     if process.has("expert_cache") is False:
         name = "This build" if process.producer == UNKNOWN else process.producer.name
-        return _alike("not_applicable", f"{name} has no expert cache of this kind.")
+        return alike("not_applicable", f"{name} has no expert cache of this kind.")
     if situation.router_asked_for or (process.has("expert_cache") and run["requests"]):
         return None
     # The forks that have one print llama.cpp's lines, and name the cache only among the load lines.
     if run.said("buffer") or process.facts.signs.keys() & _MAPPED_OVERRIDES:
-        return _alike("not_applicable", "No expert cache was loaded.")
+        return alike("not_applicable", "No expert cache was loaded.")
     if process.environment_known:
-        return _alike("unknown", "The recorded settings ask for no expert cache, though a launched process may differ.")
-    return _alike("unknown", "The input has no load lines, which would name an expert cache.")
+        return alike("unknown", "The recorded settings ask for no expert cache, though a launched process may differ.")
+    return alike("unknown", "The input has no load lines, which would name an expert cache.")
 
 
-def _alike(state: State, summary: str) -> tuple[Verdict, ...]:
+def alike(state: State, summary: str) -> tuple[Verdict, ...]:
     return tuple(Verdict(feature, state, summary) for feature in FEATURES)
 
 

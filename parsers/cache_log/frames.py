@@ -8,6 +8,7 @@ from moetrace.parsers.cache_log.generation import generations
 from moetrace.parsers.cache_log.order import number_runs_and_dumps
 from moetrace.parsers.cache_log.schemas import IN_DUMP, REQUEST, SCHEMAS, Columns
 from moetrace.parsers.cache_log.shapes import DUMP_ORDER, PAIR, STDOUT_KINDS
+from moetrace.parsers.cache_log.writers import first_mixed_lines
 from moetrace.rules.expert_cache import GROUP_REASONS, OUTCOMES
 
 _KIND = pl.col("kind")
@@ -36,6 +37,8 @@ def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
         known = number_runs_and_dumps(known)
         frames["cache_requests"] = _requests(known)
         frames["cache_messages"] = known.filter(~_KIND.is_in([*DUMP_ORDER, "plan", "timing", "prompt_timing"]))
+        mixed = first_mixed_lines(lines, known).with_columns(kind=pl.lit("mixed"), run=known["run"].max())
+        frames["cache_messages"] = pl.concat([frames["cache_messages"], mixed], how="diagonal_relaxed")
         if known["tag"].count():
             frames |= _counters(known, frames["cache_requests"].drop_nulls("dump"))
     return {

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-import polars as pl
-
-from moetrace.parsers import tables, text
+from moetrace.parsers import routing, tables, text
 from moetrace.parsers.inputs import HEAD_BYTES, Input, Reading, Tools
 from moetrace.parsers.log import wrappers
 from moetrace.parsers.log.reader import has_log_signs, read_log
@@ -14,13 +12,14 @@ from moetrace.rules.errors import InputError
 
 FOREIGN = "not a llama.cpp log, an Nsight Systems report or export, or a benchmark table"
 
+_ROUTING = "is a routing trace; `moetrace slots FILE` reads it"
 _MOST_TABLE_CHARACTERS = 32 << 20  # a longer text is a log and nothing else
 # Files that people take for a capture, by offset and signature. Some hold a log's text, which must not be read as one.
 _CONTAINERS = {
     (257, b"ustar"): "a tar archive; unpack it and name the folder",
     (0, b"PK\3\4"): "a zip archive; unpack it and name the folder",
     (0, b"GGUF"): "a model, not a capture; record a run of it",
-    (0, b"PAR1"): "one Parquet file; name the folder of the export",
+    (0, b"PAR1"): "one Parquet file; name the folder of the export, or give a routing trace to `moetrace slots`",
     (0, b"LPKSHHRH"): "a binary journal; give the output of journalctl",
     (0, b"SQLite format 3"): FOREIGN,
 }
@@ -58,7 +57,7 @@ def recognises(item: Input) -> bool:
     """In a folder, a model is told by its start, but a CI log may begin with megabytes of a build."""
     if refusal(item):
         return False
-    if not item.in_folder or has_log_signs(item.start) or _tables(item.start, item.name):
+    if not item.in_folder or has_log_signs(item.start) or tables.parse(wrappers.as_printed(item.start), item.name):
         return True
     with suppress(InputError):
         chunks = _Chunks(partial(text.read_blocks, item.path), "")
@@ -71,7 +70,7 @@ def read(item: Input, tools: Tools) -> Reading:
     blocks = partial(text.read_blocks, item.path, progress=progress, shown=item.shown)
     reading = _read(_Chunks(blocks, item.shown), item.name)
     if not (reading.kind or item.in_folder):
-        raise InputError(item.shown, FOREIGN)
+        raise InputError(item.shown, _ROUTING if routing.has_header(item.start) else FOREIGN)
     return reading
 
 
@@ -86,11 +85,9 @@ def _in_blocks(content: bytes) -> Iterator[bytes]:
 
 def _read(chunks: _Chunks, name: str) -> Reading:
     log = read_log(chunks, name)
-    found = _tables("".join(chunks.kept), name)
-    if log.recognised:
+    printed = wrappers.as_printed("".join(chunks.kept))
+    found = tables.parse(printed, name) if printed else {}
+    # A collector's prefix may name llama-server on the lines of a table.
+    if log.recognised and (not found or log.marks.height or has_log_signs(printed)):
         return Reading(name, "log", found, log=log)
     return Reading(name, "table" if found else None, found)
-
-
-def _tables(whole: str, name: str) -> dict[str, pl.DataFrame]:
-    return tables.parse(wrappers.as_printed(whole), name) if whole else {}

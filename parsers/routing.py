@@ -94,13 +94,25 @@ def _column_name(heading: str) -> str:
 def _csv(text: str, path: Path) -> tuple[pl.DataFrame, int]:
     """The table below the header, and the number of its first line."""
     lines = io.StringIO(_FENCE.sub("", text), newline=None)
+    if not (header := _header(lines)):
+        raise InputError(path, "is not a routing trace: no header names the columns step, layer and expert")
+    line, separator, number = header
+    return _rows(f"{line}\n{lines.read()}", separator, path), number + 1
+
+
+def has_header(text: str) -> bool:
+    return bool(_header(io.StringIO(text, newline=None)))
+
+
+def _header(lines: io.StringIO) -> tuple[str, str, int] | None:
+    """Its text, its separator and its number."""
     for number in range(1, _HEADER_WITHIN_LINES + 1):
         line = lines.readline().strip("\n").removeprefix("# ")
         for separator in _SEPARATORS if len(line) < csv.field_size_limit() else ():
             headings = [_column_name(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
             if set(REQUIRED) <= set(headings):
-                return _rows(f"{line}\n{lines.read()}", separator, path), number + 1
-    raise InputError(path, "is not a routing trace: no header names the columns step, layer and expert")
+                return line, separator, number
+    return None
 
 
 def _rows(text: str, separator: str, path: Path) -> pl.DataFrame:

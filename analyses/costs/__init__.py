@@ -39,7 +39,7 @@ _ON_KERNELS = ("moe_time", "idle_time", "stream_k", "empty_tiles", "empty_shards
 
 def conclusions(frames: Frames) -> Conclusions:
     traced, has_experts = not frames.kernels.is_empty(), not frames.decisions.is_empty()
-    summarised = not (frames.kernel_summary.is_empty() and frames.api_summary.is_empty())
+    summarised = bool(frames.kernel_summary.height or frames.api_summary.height or frames.copy_summary.height)
     analyses = (
         (breakdown, traced and has_experts),
         (stalls, traced and has_experts),

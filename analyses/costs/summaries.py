@@ -1,9 +1,10 @@
-"""What the kernel and API summaries of `nsys stats` show, which is less than a trace does."""
+"""What the summaries of `nsys stats` show, which is less than a trace does."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
+from moetrace.analyses.costs import ranking
 from moetrace.analyses.costs.breakdown import MOE, decoded_summary
 from moetrace.analyses.costs.launches import generic_helper
 from moetrace.analyses.costs.stalls import SYNC_CALLS
@@ -22,7 +23,8 @@ _TWO_REPORTS = 1.2  # a sum of shares that rounding does not explain
 def conclusions(frames: Frames) -> Conclusions:
     kernels, calls = decoded_summary(frames.kernel_summary), _calls(frames)
     warnings = [*_partial(kernels, "kernel"), *_partial(calls, "API"), *_hidden_kernels(kernels, calls)]
-    findings = [*_moe_kernels(kernels), *_fixups(kernels), *_unknown_types(kernels), *_syncs(calls), *_graphs(calls)]
+    findings = [*ranking.findings(kernels, frames.copy_summary), *_moe_kernels(kernels)]
+    findings += [*_fixups(kernels), *_unknown_types(kernels), *_syncs(calls), *_graphs(calls)]
     verdicts = (
         tuple(_verdicts(kernels, calls, "log" not in frames.sources["kind"])) if frames.decisions.is_empty() else ()
     )

@@ -18,6 +18,7 @@ from moetrace.parsers.line_readers import merged
 from moetrace.parsers.log.reader import Log, other_frames
 from moetrace.parsers.readers import SCHEMAS
 from moetrace.parsers.schemas import conform
+from moetrace.parsers.tables import without_repeats
 from moetrace.progress import report
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import InputError, MoetraceError
@@ -71,6 +72,7 @@ def _read(found: Sequence[Found], stated: _Part, tools: Tools) -> dict[str, Fram
     parts += [_recorded([*rest, *filter(None, [trace])]), other_frames(logs) if logs else {}]
     frames = _joined([*parts, stated])
     read = {name: frame for name, frame in frames.items() if isinstance(frame, pl.DataFrame)}
+    read |= without_repeats(read)
     if "devices" in read:  # the trace's row knows more than the banner's
         read["devices"] = read["devices"].unique("device" if trace else None, keep="first", maintain_order=True)
     report("Finding the executions")

@@ -8,10 +8,11 @@ from moetrace.parsers.tables import backend_ops, batched_bench, compared, llama_
 from moetrace.parsers.tables.grids import find_grids
 from moetrace.parsers.tables.json_records import find_records
 from moetrace.parsers.tables.lines import Lines
+from moetrace.parsers.tables.nsys_copies import without_repeats
 from moetrace.parsers.tables.records import Table
 from moetrace.parsers.tables.schemas import SCHEMAS
 
-__all__ = ["SCHEMAS", "parse"]
+__all__ = ["SCHEMAS", "parse", "without_repeats"]
 
 _GRID_READERS = (
     compared.from_markdown,
@@ -35,7 +36,7 @@ def parse(text: str, file: str) -> dict[str, pl.DataFrame]:
                 "file": file,
                 "line": table.line,
                 "tool": table.tool,
-                "rows": len({row["line"] for row in table.rows}),
+                "rows": len({(row["line"], row.get("record")) for row in table.rows}),
                 "unread_rows": len(table.unread_lines),
                 "first_unread_line": min(table.unread_lines, default=None),
             }
@@ -53,7 +54,8 @@ def _tables(text: str, file: str) -> Iterator[Table]:
     found += [reader(*find_records(text, key), file) for key, reader in _JSON_READERS.items()]
     grids = list(find_grids(lines))
     summaries = list(nsys_stats.from_columns(lines, {record.line for grid in grids for record in grid.records}))
-    summaries += nsys_stats.from_json(*find_records(text, "Time (%)"), file)
+    for key in nsys_stats.JSON_KEYS:
+        summaries += nsys_stats.from_json(*find_records(text, key), file)
     for grid in grids:
         found.append(next(filter(None, (reader(grid, lines) for reader in _GRID_READERS)), None))
         summaries += nsys_stats.from_grid(grid, lines)

@@ -1,4 +1,4 @@
-"""The kernel and API summaries of `nsys stats`: CSV, JSON, the boxed table and columns, with or without a header."""
+"""The summaries of `nsys stats`: CSV, JSON, the boxed table and columns, with or without a header."""
 
 import re
 from collections import defaultdict
@@ -8,10 +8,12 @@ from statistics import median
 
 from moetrace.parsers.tables.grids import Grid
 from moetrace.parsers.tables.lines import Lines
+from moetrace.parsers.tables.nsys_copies import CATEGORY, COPY, by_category, size_of
 from moetrace.parsers.tables.numbers import Numbers
 from moetrace.parsers.tables.records import Record, Row, Table, column_key
 
 TOOL = "nsys stats"
+JSON_KEYS = ("Time (%)", "Total (MB)")
 
 _NS_PER = {"ns": 1.0, "nsec": 1.0, "us": 1e3, "usec": 1e3, "ms": 1e6, "msec": 1e6, "s": 1e9, "sec": 1e9}
 _TIMES = {
@@ -25,16 +27,19 @@ _TIMES = {
     "max": "max_ns",
     "maximum": "max_ns",
 }
+_COUNTS = ("instances", "num_calls", "calls", "count", "operations")
+_TEXT_KEYS = ("name", "gridxyz", "blockxyz", "category", "operation")
 _TIME_KEY = re.compile(rf"({'|'.join(_TIMES)})(?:_({'|'.join(_NS_PER)}))?")
 _API_NAME = re.compile(r"cu(?:da)?[A-Z]\w+")
-_COPY = re.compile(r"\[CUDA (?:mem|Unified)", re.IGNORECASE)
+_MIXED = "mixed"  # stands for a frame until the rows are split by category
 _RANGE_PREFIX = re.compile(r"^.*/(?=(?:void )?[A-Za-z_][\w:]*(?:[<(]|$))")
 _MANGLED = re.compile(r"_Z([0-9]{1,4})(\w+)")
 _LITERAL = r"L(?:9ggml_type|[a-z])([0-9]+)E"
 
 _CELL = r"[0-9][0-9.,'\u2019\u00a0\u202f]*"
 _COLUMN_ROW = rf"(?:^|[ \t])([0-9]{{1,3}}[.,][0-9]%?(?:[ \t]+{_CELL}){{5,13}})[ \t]+([^0-9 \t].*)"
-_COLUMN_HEADER = r"time ?\(%\)  +total time"
+_SIZE_ROW = rf"(?:^|[ \t])({_CELL}(?:[ \t]+{_CELL}){{4,6}})[ \t]+(\[CUDA .*)"
+_COLUMN_HEADER = r"time ?\(%\)  +total time|total \([kmg]?i?b\)  +(?:count|operations)"
 _COLUMN_CUT = rf"^[ \t]*[0-9]{{1,3}}[.,][0-9](?:[ \t]+{_CELL}){{1,13}}[ \t]*$"
 # By the count of numbers before the name: early 2021, later 2021, and 2022 onwards.
 _HEADERLESS = {
@@ -43,20 +48,19 @@ _HEADERLESS = {
     8: ("time_%", "total_time", "instances", "avg", "med", "min", "max", "stddev"),
 }
 _HEADERLESS[14] = _HEADERLESS[8]  # followed by a grid and a block
-# Without a header, a row of these reports looks like a kernel's. They hold ranges, copies and calls to the system.
-_NOT_A_KERNEL = re.compile(r"(?:PushPop|StartEnd|CUDA_\w+|MEMORY_OPER)\s|\[CUDA ")
+_RANGE = re.compile(r"(?:PushPop|StartEnd)\s")  # without a header, its row looks like a kernel's
 _SIGNATURE = re.compile(r"[(<]|_kernel|gemm|mul_mat")
 
 
 def from_grid(grid: Grid, lines: Lines) -> list[Table]:
     numbers = grid.numbers(lines.file, *(key for key in grid.titles if key != "name"))
     if grid.has("name", "grdx", "corrid"):
-        return [_summed_launches(grid, numbers)]
+        return [_summed_launches(grid, numbers, frame) for frame in ("kernel_summary", "copy_summary")]
     frame = _frame_of(list(grid.titles))
     if frame is None:
         return []
     table = Table(TOOL, frame, grid.line, unread_lines=grid.unread_lines)
-    return [table.filled(grid.records, lambda record: [_row(record, numbers)])]
+    return _split(table.filled(grid.records, lambda record: [_row(record, numbers)]))
 
 
 def from_json(records: list[Record], unread_lines: list[int], file: str) -> Iterator[Table]:
@@ -66,14 +70,20 @@ def from_json(records: list[Record], unread_lines: list[int], file: str) -> Iter
         rows = [Record(record.line, dict(zip(keys, record.fields.values(), strict=True))) for record in report]
         if frame := _frame_of(keys):
             cut = unread_lines if rows[-1].line == records[-1].line else []
-            yield Table(TOOL, frame, rows[0].line, unread_lines=cut).filled(
-                rows, lambda row: [_row(row, Numbers(file))]
-            )
+            table = Table(TOOL, frame, rows[0].line, unread_lines=cut)
+            yield from _split(table.filled(rows, lambda row: [_row(row, Numbers(file))]))
+
+
+def _split(table: Table) -> list[Table]:
+    return list(by_category(table)) if table.frame == _MIXED else [table]
 
 
 def _frame_of(keys: list[str]) -> str | None:
     """None for nsys's other reports. Only its names tell the report of system calls from that of CUDA calls."""
-    if "name" not in keys or not any(key.startswith("total_time") for key in keys) or "category" in keys:
+    timed = any(key.startswith("total_time") for key in keys)
+    if "operation" in keys and any(key.startswith("total_") for key in keys):
+        return _MIXED if "category" in keys and timed else "copy_summary"
+    if "name" not in keys or not timed:
         return None
     return "api_summary" if {"num_calls", "calls"} & set(keys) else "kernel_summary" if "instances" in keys else None
 
@@ -85,16 +95,22 @@ def _row(record: Record, numbers: Numbers) -> Row:
         if (time := _TIME_KEY.fullmatch(key)) and (value := numbers.optional(cell, line)) is not None:
             times[_TIMES[time[1]]] = numbers.real(value * _NS_PER[time[2] or "ns"], line)
     percent = numbers.optional(fields.get("time_%"), line)
-    calls = numbers.whole(fields.get("instances") or fields.get("num_calls") or fields.get("calls", 1), line)
-    if not isinstance(fields["name"], str) or not fields["name"] or not calls:
+    calls = numbers.whole(next((fields[key] for key in _COUNTS if key in fields), 1), line)
+    name, size = fields.get("name") or fields.get("operation"), size_of(record, numbers)
+    if not isinstance(name, str) or not name or not calls:
         raise ValueError(line)
-    share = None if percent is None else round(percent / 100, 6)
-    return times | {
-        "name": _plain(fields["name"]),
-        "share": share,
-        "total_ns": round(times["total_ns"]),
-        "calls": calls,
-    }
+    in_front = CATEGORY.match(name)  # columns leave the two in one cell
+    return (
+        times
+        | size
+        | {
+            "name": _plain(name[in_front.end() :] if in_front else name),
+            "category": in_front[1] if in_front else fields.get("category"),
+            "share": None if percent is None else round(percent / 100, 6),
+            "total_ns": None if size and not times else round(times["total_ns"]),
+            "calls": calls,
+        }
+    )
 
 
 def _plain(name: str) -> str:
@@ -107,25 +123,27 @@ def _plain(name: str) -> str:
     return f"{base}<{', '.join(re.findall(_LITERAL, literals[1]))}>" if literals else base
 
 
-def _summed_launches(grid: Grid, numbers: Numbers) -> Table:
+def _summed_launches(grid: Grid, numbers: Numbers, frame: str) -> Table:
     """`cuda_gpu_trace` lists every launch, but not its process or graph, so it can only stand in for a summary."""
-    table = Table(TOOL, "kernel_summary", grid.line, unread_lines=grid.unread_lines)
-    kernels = (record for record in grid.records if not _COPY.match(record.fields.get("name", "")))
+    of_copies = frame == "copy_summary"
+    table = Table(TOOL, frame, grid.line, unread_lines=[] if of_copies else grid.unread_lines)
+    records = (record for record in grid.records if bool(COPY.match(record.fields.get("name", ""))) == of_copies)
     launches = defaultdict(list)
-    for row in table.filled(kernels, lambda record: [_row(record, numbers)]).rows:
+    for row in table.filled(records, lambda record: [_row(record, numbers)]).rows:
         launches[row["name"]].append(row)
     whole = sum(row["total_ns"] for row in table.rows) or 1
     table.rows = []
     for rows in launches.values():
         times = [row["total_ns"] for row in rows]
         spread = {"median_ns": float(median(times)), "min_ns": float(min(times)), "max_ns": float(max(times))}
-        table.rows.append(rows[0] | spread | {"share": sum(times) / whole, "total_ns": sum(times), "calls": len(times)})
+        totals = {"share": sum(times) / whole, "total_ns": sum(times), "calls": len(times), "mixed": of_copies or None}
+        table.rows.append(rows[0] | spread | totals | {"bytes": sum(row.get("bytes", 0) for row in rows) or None})
     return table
 
 
 def from_columns(lines: Lines, delimited: set[int]) -> Iterator[Table]:
     """`delimited` are the lines that belong to a grid: rows separated by tabs look like columns too."""
-    rows = [row for row in lines.matching(f"{_COLUMN_ROW}|{_COLUMN_CUT}") if row[0] not in delimited]
+    rows = [row for row in lines.matching(f"{_COLUMN_ROW}|{_SIZE_ROW}|{_COLUMN_CUT}") if row[0] not in delimited]
     if not rows:
         return
     headers = lines.matching(_COLUMN_HEADER)
@@ -133,7 +151,7 @@ def from_columns(lines: Lines, delimited: set[int]) -> Iterator[Table]:
     for line, text in rows:
         blocks[max((header for header in headers if header[0] < line), default=(0, ""))].append((line, text))
     for (line, header), block in blocks.items():
-        titles = re.split(r"\s{2,}", header[header.lower().find("time") :].strip()) if header else []
+        titles = re.split(r"\s{2,}", re.sub(r"(?i)^.*?(?=time ?\(%|total \()", "", header).strip()) if header else []
         yield from _column_tables(line or block[0][0], [column_key(title) for title in titles], block, lines.file)
 
 
@@ -143,22 +161,26 @@ def _column_tables(start: int, keys: list[str], block: list[tuple[int, str]], fi
         return
     records, cut_lines = [], []
     for line, text in block:
-        match = re.search(_COLUMN_ROW, text)
+        match = re.search(_SIZE_ROW if keys and keys[0].startswith("total") else _COLUMN_ROW, text)
         cells = re.split(r"[ \t]+", match[1]) if match else []
-        names = [key for key in keys if key not in ("name", "gridxyz", "blockxyz")] or _HEADERLESS.get(len(cells), ())
+        names = [key for key in keys if key not in _TEXT_KEYS] or _HEADERLESS.get(len(cells), ())
         if match and names and len(cells) in (len(names), len(names) + 6):
             records.append(Record(line, dict(zip(names, cells, strict=False)) | {"name": match[2].strip()}))
-        else:
+        elif keys or not re.search(_SIZE_ROW, text):  # without a header, a size has no unit
             cut_lines.append(line)
     numbers = Numbers(file, (cell for record in records for key, cell in record.fields.items() if key != "name"))
     table = Table(TOOL, frame or "", start, unread_lines=cut_lines)
     table.filled(records, lambda record: [_row(record, numbers)])
-    yield from [table] if frame else _split_headerless(table)
+    yield from _split(table) if frame else _split_headerless(table)
 
 
 def _split_headerless(table: Table) -> Iterator[Table]:
     """Rows of numbers prove little, so each must add up and one must bear the name of a kernel or a CUDA call."""
-    rows = [row for row in table.rows if _adds_up(row) and not _NOT_A_KERNEL.match(row["name"])]
+    rows = [row for row in table.rows if _adds_up(row) and not _RANGE.match(row["name"])]
+    yield from by_category(Table(TOOL, _MIXED, table.line, [row for row in rows if row["category"]]))
+    if copies := [row for row in rows if not row["category"] and COPY.match(row["name"])]:
+        yield Table(TOOL, "copy_summary", copies[0]["line"], copies)
+    rows = [row for row in rows if not (row["category"] or row["name"].startswith("[CUDA "))]
     calls = [row for row in rows if _API_NAME.fullmatch(row["name"])]
     kernels = [row for row in rows if not _API_NAME.fullmatch(row["name"])]
     if calls:
@@ -172,4 +194,5 @@ def _adds_up(row: Row) -> bool:
 
 
 def is_cuda_report(table: Table) -> bool:
-    return table.frame != "api_summary" or any(_API_NAME.match(row["name"]) for row in table.rows)
+    named = {"api_summary": _API_NAME, "copy_summary": COPY}.get(table.frame)
+    return not named or any(named.match(row["name"]) for row in table.rows)

@@ -28,9 +28,9 @@ class Table:
 
     def filled(self, records: Iterable[Record], convert: Callable[[Record], list[Row]]) -> "Table":
         """A record that `convert` turns down, by ValueError or by lacking a field, is counted as unread."""
-        for record in records:
+        for number, record in enumerate(records):
             try:
-                self.rows += [{"line": record.line, **row} for row in convert(record)]
+                self.rows += [{"line": record.line, "record": number, **row} for row in convert(record)]
             except (ValueError, KeyError):
                 self.unread_lines.append(record.line)
         return self

@@ -16,6 +16,7 @@ _SUMMARY = pl.Schema(
         "median_ns": pl.Float64,
         "min_ns": pl.Float64,
         "max_ns": pl.Float64,
+        "mixed": pl.Boolean,  # true for a row of a report that lists several kinds, such as cuda_gpu_sum
     }
 )
 
@@ -76,6 +77,7 @@ SCHEMAS = {
     ),
     "kernel_summary": _SUMMARY,
     "api_summary": _SUMMARY,
+    "copy_summary": pl.Schema(_SUMMARY | {"bytes": pl.Int64()}),  # a row has a time, a size or both
     "profiled_launches": pl.Schema(
         {
             "file": pl.String,

@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import io
+import json
 import lzma
 import re
 
@@ -129,3 +130,19 @@ def test_several_runs_in_one_file(sample, clean, load_text):
 def test_a_line_across_two_blocks(sample, clean, load_text, monkeypatch):
     monkeypatch.setattr("moetrace.parsers.text.BLOCK_BYTES", 1001)
     assert_same(load_text(forms.ENCODINGS["powershell"](sample("fork"))), clean("fork"))
+
+
+def test_minified_json_has_all_its_rows(sample, clean, load_text):
+    minified = load_text(json.dumps(json.loads(sample("json")), separators=(",", ":")))
+    assert minified.tables["rows"].to_list() == clean("json").tables["rows"].to_list() == [10]
+
+
+@pytest.mark.parametrize("name", ["csv", "json", "jsonl"])
+def test_whole_numbers_saved_with_a_point(name, sample, clean, load_text):
+    text = sample(name)
+    if name == "csv":
+        saved = spreadsheet(text, cell=lambda value: value + ".0" * value.isdigit())
+    else:
+        saved = re.sub(r'(": \d+)(?=[,\s])', r"\1.0", text)
+    assert saved != text
+    assert_same(load_text(saved), clean(name))

@@ -53,7 +53,7 @@ def test_a_line_has_the_number_of_the_record_that_starts_it():
     ]
 
 
-@pytest.mark.parametrize("prefix", ["[45895] ", "llama-1  | ", "May 22 07:36:20 host ollama[1000]: "])
+@pytest.mark.parametrize("prefix", ["[45895] ", "llama-1  | ", "May 22 07:36:20 host run.sh[1000]: "])
 def test_readers_get_a_line_without_its_wrapping(prefix):
     line = "load_tensors: offloaded 3/5 layers to GPU"
     assert kept(f"{prefix}\x1b[32m{line}\x1b[0m\n") == [(1, line)]

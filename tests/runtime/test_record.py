@@ -7,8 +7,10 @@ import sys
 import time
 from contextlib import closing
 
+import polars as pl
 import pytest
 
+import moetrace
 from moetrace.parsers.nsys.program import find_nsys
 
 NSYS = find_nsys()
@@ -180,3 +182,69 @@ def test_a_bad_command_leaves_no_folder(cli, tmp_path, command, message):
 def test_needs_no_polars(tmp_path):
     program = "import sys; sys.modules['polars'] = None; from moetrace.cli import main; sys.exit(main())"
     assert subprocess.run([sys.executable, "-c", program, "record", "--out", tmp_path, "--", "true"]).returncode == 0
+
+
+@pytest.mark.parametrize("options", MODES)
+def test_keeps_placement_flags_in_order_and_no_other_argument(cli, tmp_path, options, monkeypatch):
+    monkeypatch.setenv("LLAMA_API_KEY", "secret")
+    flags = "-ot exps=CPU --api-key secret -m secret.gguf -ncmoe 3 -md secret.gguf -ot attn=CUDA0 --no-mmap -p -ngl"
+    script = tmp_path / "llama-server"
+    script.write_text(f"#!/bin/sh\nprintf %s '{TELEMETRY}' >&2\n")
+    script.chmod(0o755)
+    cli("record", "--out", tmp_path / "out", *options, "--", script, *flags.split(), "-lv", 3)
+    assert moetrace.load(tmp_path / "out").settings.filter(pl.col("name").str.starts_with("--")).rows() == [
+        ("--override-tensor", "exps=CPU", "report"),
+        ("--n-cpu-moe", "3", "report"),
+        ("--model-draft", "...", "report"),
+        ("--override-tensor", "attn=CUDA0", "report"),
+        ("--no-mmap", "1", "report"),
+        ("--verbosity", "3", "report"),
+    ]
+    assert b"secret" not in b"".join(path.read_bytes() for path in (tmp_path / "out").iterdir())
+
+
+def test_any_build_prints_its_load_lines_and_no_debugging_output(cli, llama, tiny_moe, tmp_path):
+    cli("record", "--log-only", "--out", tmp_path, "--", "env", *llama.completion(tiny_moe))
+    log = (tmp_path / "stderr.log").read_text()
+    assert "model buffer size" in log
+    assert "assigned to device" not in log
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "small"
+    folder.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", folder], capture_output=True).returncode:
+        pytest.skip("a small file system cannot be mounted")
+    yield folder
+    subprocess.run(["umount", folder], check=True)
+
+
+@pytest.mark.parametrize("options", MODES)
+def test_a_disk_that_fills_leaves_a_whole_recording_of_a_cut_log(cli, small_disk, options):
+    folder = small_disk / "c"
+    outcome = cli("record", "--out", folder, *options, "--", "sh", "-c", f"yes '{TELEMETRY.strip()}' >&2")
+    assert f"no space was left in {folder}: {folder}/stderr.log may be cut short" in outcome.err
+    assert sorted(path.name for path in folder.iterdir()) == ["recording.json", "stderr.log", "stdout.log"]
+    assert manifest(folder).items() >= {"complete": True, "cut": ["stderr.log"]}.items()
+    assert moetrace.load(folder).events.height == (folder / "stderr.log").read_text().count("\n") > 500
+
+
+@pytest.mark.slow
+def test_a_disk_that_fills_does_not_stop_a_probed_run(cli, small_disk, new_llama, tiny_moe, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    command = new_llama.completion(tiny_moe, tokens=400)
+    outcome = cli("record", "--log-only", "--routing", "--out", small_disk, "--", *command)
+    assert outcome.status == 0
+    assert "probe.log" in manifest(small_disk)["cut"]
+    assert manifest(small_disk)["files"] == ["probe.log", "routing.parquet", "stderr.log", "stdout.log"]
+    assert cli("slots", small_disk / "routing.parquet").status == 0
+
+
+@pytest.mark.parametrize("free_bytes", [0, 4096])
+def test_a_disk_that_is_full_already_gets_nothing(cli, small_disk, free_bytes):
+    (small_disk / "other").write_bytes(bytes(65536 - free_bytes))
+    outcome = cli("record", "--log-only", "--out", small_disk / "a" / "b", "--", "echo", "ran")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert f"{small_disk}/a/b: No space left on device" in outcome.err
+    assert [path.name for path in small_disk.iterdir()] == ["other"]

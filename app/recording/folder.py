@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import MoetraceError
-from moetrace.rules.flags import pick_flags
+from moetrace.rules.flags import names_llama_program, pick_flags
 
 FORMAT_VERSION = 1
 MANIFEST = "recording.json"
@@ -33,6 +33,7 @@ class RecordingFolder:
             "moetrace_recording": FORMAT_VERSION,
             "program": Path(command[0]).name,
             "arguments": [[setting.name, setting.kept_text] for setting in pick_flags(command, environment)],
+            "arguments_known": names_llama_program(command),
             "settings": {name: environment[name] for name in sorted(environment) if affects_dispatch(name)},
         }
         if path.exists() and (not path.is_dir() or any(path.iterdir())):

@@ -1,10 +1,11 @@
 """The variables that make a program print what `explain` needs."""
 
 import mmap
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from moetrace.recording.programs import programs_of
 
 # The fork renamed its variables, and each build reads one spelling only.
 TELEMETRY_ON = {"DFLASH_MMID_TELEMETRY": "1", "LUCE_MMID_TELEMETRY": "1", "GGML_CUDA_MOE_MM_DEBUG": "1"}
@@ -21,11 +22,10 @@ def with_logging(command: Sequence[str], environment: Mapping[str, str]) -> dict
 
 
 def verbosity_variables(command: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
-    """None where the user chose a verbosity."""
+    """Nothing, where the user chose a verbosity."""
     if _LOGGING_FLAGS & {word.partition("=")[0] for word in command} or {_VERBOSITY, _OLD_VERBOSITY} & set(environment):
         return {}
-    programs = filter(None, (shutil.which(word) for word in command if Path(word).name.startswith("llama-")))
-    quiet = any(_hides_load_lines(Path(program).resolve()) for program in programs)
+    quiet = any(_hides_load_lines(program) for program in programs_of(command) if program.name.startswith("llama-"))
     return dict.fromkeys([_VERBOSITY, _OLD_VERBOSITY] if quiet else [_VERBOSITY], "4")
 
 

@@ -1,12 +1,13 @@
 """Whether a library can be preloaded into a program. Where it cannot, the dynamic loader may refuse to start it."""
 
 import os
-import shutil
 import struct
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from moetrace.recording.programs import programs_of
 
 _ELF = b"\x7fELF"
 _ELF_64_LITTLE_ENDIAN = _ELF + b"\2\1"
@@ -24,9 +25,9 @@ def preloading_obstacle(library: Path, command: list[str], environment: Mapping[
     """Asks the loader of each program in the command, which lists the libraries without running anything."""
     if any(separator in str(library) for separator in " :"):
         return f"the loader cannot take a path with a space or a colon ({library.parent}); set XDG_CACHE_HOME"
-    for program in filter(None, map(shutil.which, dict.fromkeys(["/bin/sh", *command]))):
+    for program in (Path("/bin/sh"), *programs_of(command)):
         with suppress(OSError, struct.error, ValueError):
-            if obstacle := _obstacle(Path(program), library, environment):
+            if obstacle := _obstacle(program, library, environment):
                 return obstacle
     return None
 
@@ -45,7 +46,7 @@ def _obstacle(program: Path, library: Path, environment: Mapping[str, str]) -> s
             return None
         loader = os.pread(file.fileno(), *found[0]).rstrip(b"\0")
     listed = subprocess.run(
-        [loader, "--list", program.resolve()],
+        [loader, "--list", program],
         env=with_preloaded(environment, library),
         stdin=subprocess.DEVNULL,
         capture_output=True,

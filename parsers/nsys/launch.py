@@ -7,7 +7,7 @@ import polars as pl
 from moetrace.parsers.nsys.identifiers import Strings
 from moetrace.parsers.nsys.tables import Tables, decoded
 from moetrace.rules.environment import affects_dispatch
-from moetrace.rules.flags import pick_flags
+from moetrace.rules.flags import names_llama_program, pick_flags
 
 
 def streams(tables: Tables, strings: Strings) -> dict[str, bytes]:
@@ -34,6 +34,12 @@ def arguments(tables: Tables) -> list[tuple[str, str]]:
     """The listed flags, in order and under their long names. Others are left out: one may be an API key."""
     command, environment = _launch(tables) or ([], {})
     return [(setting.name, setting.kept_text) for setting in pick_flags(command, environment)]
+
+
+def arguments_known(tables: Tables) -> bool:
+    """Whether a flag that `arguments` lacks was not given. A script may add flags of its own."""
+    command, _ = _launch(tables) or ([], {})
+    return names_llama_program(command)
 
 
 def _launch(tables: Tables) -> tuple[list[str], dict[str, str]] | None:

@@ -84,7 +84,7 @@ def test_steps_aside_from_an_unknown_ggml(record, compiled, tmp_path, complete, 
 @pytest.mark.parametrize(("flag", "reason"), [("-static", "statically"), ("-fsanitize=address", "AddressSanitizer")])
 def test_steps_aside_from_a_build_that_takes_no_library(record, compiled, tmp_path, monkeypatch, flag, reason):
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
-    assert_steps_aside(record("--routing", "env", compiled("program", HELLO, flag)), tmp_path / "out", reason)
+    assert_steps_aside(record("--routing", "env", compiled("llama-cli", HELLO, flag)), tmp_path / "out", reason)
 
 
 def test_steps_aside_from_a_loader_that_refuses_it(record, compiled, tmp_path, monkeypatch):

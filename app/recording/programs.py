@@ -1,0 +1,11 @@
+"""The files that a command will run."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def programs_of(command: Sequence[str]) -> list[Path]:
+    """Its first word, and any llama program behind a wrapper such as `taskset`."""
+    words = [command[0], *(word for word in command[1:] if Path(word).name.startswith("llama-"))]
+    return [Path(found).resolve() for found in map(shutil.which, words) if found]

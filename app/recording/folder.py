@@ -8,13 +8,10 @@ from errno import EDQUOT, ENOSPC
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from moetrace.parsers.manifests import RECORDING, RECORDING_UNFINISHED, RECORDING_VERSION
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import MoetraceError
 from moetrace.rules.flags import names_llama_program, pick_flags
-
-FORMAT_VERSION = 1
-MANIFEST = "recording.json"
-UNFINISHED = ".unfinished"
 
 _ENDING_BYTES = 1024
 
@@ -24,13 +21,13 @@ class RecordingFolder:
 
     def __init__(self, path: Path, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self.path = path
-        self.unfinished = path.absolute() / UNFINISHED
+        self.unfinished = path.absolute() / RECORDING_UNFINISHED
         self.ran_out_of_room = False
         self.cut: list[str] = []
-        self._draft = self.unfinished / MANIFEST
+        self._draft = self.unfinished / RECORDING
         # Only listed flags are kept: another may hold an API key or a prompt.
         self._manifest = {
-            "moetrace_recording": FORMAT_VERSION,
+            "moetrace_recording": RECORDING_VERSION,
             "program": Path(command[0]).name,
             "arguments": [[setting.name, setting.kept_text] for setting in pick_flags(command, environment)],
             "arguments_known": names_llama_program(command),
@@ -62,7 +59,7 @@ class RecordingFolder:
             ending = {"exit_status": exit_status, "interrupted": interrupted, "files": names}
             self._write_manifest(complete=True, **ending, **({"cut": self.cut} if self.cut else {}))
         except OSError as error:
-            kept = f"{', '.join(names)} can be given to explain by name" if names else f"see {UNFINISHED} in it"
+            kept = f"{', '.join(names)} can be given to explain by name" if names else f"see {RECORDING_UNFINISHED} in it"
             raise MoetraceError(
                 f"{self.path}: the recording could not be finished ({error.strerror}); {kept}"
             ) from error
@@ -76,10 +73,10 @@ class RecordingFolder:
             self._draft.touch()
             self._write_manifest(complete=False)
             # Holds the room for the last manifest, which is written over it.
-            self._draft.write_bytes(b" " * ((self.path / MANIFEST).stat().st_size + _ENDING_BYTES))
+            self._draft.write_bytes(b" " * ((self.path / RECORDING).stat().st_size + _ENDING_BYTES))
         except OSError as error:
             with suppress(OSError):
-                for file in (self._draft, self.path / MANIFEST):
+                for file in (self._draft, self.path / RECORDING):
                     file.unlink(missing_ok=True)
                 for folder in filter(Path.exists, made):
                     folder.rmdir()
@@ -93,4 +90,4 @@ class RecordingFolder:
         with self._draft.open("r+") as draft:
             draft.write(json.dumps(self._manifest | state, indent=2) + "\n")
             draft.truncate()
-        self._draft.replace(self.path / MANIFEST)
+        self._draft.replace(self.path / RECORDING)

@@ -72,4 +72,5 @@ def _read(tables: Tables, item: Input, tools: Tools) -> Reading:
         output={stream: output.read_copy(content, f"{item.name} ({stream})") for stream, content in streams.items()},
         variables=launch.settings(tables),
         arguments=tuple(launch.arguments(tables)),
+        arguments_known=launch.arguments_known(tables),
     )

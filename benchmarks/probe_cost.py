@@ -58,7 +58,9 @@ def main() -> None:
     for arm, target in (("probe", 1), ("routing", 3)):
         added = [100 * (costs[arm] / costs["plain"] - 1) for costs in rounds]
         error = f" +- {statistics.stdev(added) / len(added) ** 0.5:.2f} (standard error)" if len(added) > 1 else ""
-        print(f"{arm}: {statistics.mean(added):+.2f}%{error}, median {statistics.median(added):+.2f}%; target {target}%")
+        print(
+            f"{arm}: {statistics.mean(added):+.2f}%{error}, median {statistics.median(added):+.2f}%; target {target}%"
+        )
 
 
 if __name__ == "__main__":

@@ -59,7 +59,9 @@ class RecordingFolder:
             ending = {"exit_status": exit_status, "interrupted": interrupted, "files": names}
             self._write_manifest(complete=True, **ending, **({"cut": self.cut} if self.cut else {}))
         except OSError as error:
-            kept = f"{', '.join(names)} can be given to explain by name" if names else f"see {RECORDING_UNFINISHED} in it"
+            kept = (
+                f"{', '.join(names)} can be given to explain by name" if names else f"see {RECORDING_UNFINISHED} in it"
+            )
             raise MoetraceError(
                 f"{self.path}: the recording could not be finished ({error.strerror}); {kept}"
             ) from error

@@ -33,7 +33,17 @@ def test_every_kind_of_line_is_read():
     ]
     splits = capture.probe_splits.filter(**{"pass": 1}).drop("pid", "pass")
     assert splits.row(0) == (0, "CPU", True, 1409443246190 + 820, 56394, 0, 0, 0, 0)
-    assert splits.row(2) == (2, "Vulkan0", False, 1409443246190 + 39281118652, 112065126, 38364023362, 567031, 385024, 0)
+    assert splits.row(2) == (
+        2,
+        "Vulkan0",
+        False,
+        1409443246190 + 39281118652,
+        112065126,
+        38364023362,
+        567031,
+        385024,
+        0,
+    )
     gates = capture.probe_matmuls.filter(graph=2, rows=128).unique("layer", maintain_order=True)
     assert gates.select("buffer", "in_host", "block_in_host", "backend").rows() == [
         *[("CPU_Mapped", True, False, "CPU")] * 2,

@@ -41,7 +41,10 @@ def scenario(llama, tiny_moe, compiled):
 )
 def test_no_pass_is_lost_and_no_result_changes(record, scenario, tmp_path, name, passes, status):
     outcome = record("--routing", *scenario(name))
-    assert (outcome.status, outcome.out) == (status, subprocess.run(scenario(name), capture_output=True).stdout.decode())
+    assert (outcome.status, outcome.out) == (
+        status,
+        subprocess.run(scenario(name), capture_output=True).stdout.decode(),
+    )
     capture = moetrace.load(tmp_path / "out")
     assert sorted(capture.probe_passes.group_by("pid", "context").len()["len"]) == passes
     assert capture.unread_lines.is_empty()

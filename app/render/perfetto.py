@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 from xopen import xopen
 
+from moetrace.analyses.views.pass_spans import FIGURES, pass_spans
 from moetrace.analyses.views.timeline import DECISION, spans, with_tracks
 from moetrace.loading.capture import Capture
 from moetrace.progress import report
@@ -14,16 +15,16 @@ from moetrace.render.shown_text import ROUTE, with_printable_text
 from moetrace.rules.errors import MoetraceError
 
 _ROWS_AT_ONCE = 100_000
-_ARGUMENTS = (*DECISION, "step", "stage", "registers", "bytes")
-_KINDS = ("step", "execution", "kernel", "copy", "graph", "range", "call")
+_ARGUMENTS = (*DECISION, "step", "stage", "registers", "bytes", *FIGURES)
+_KINDS = ("pass", "split", "step", "execution", "kernel", "copy", "graph", "range", "call")
 
 
 def export_perfetto(capture: Capture, file: str | os.PathLike[str]) -> None:
     """Writes a new JSON file, compressed if its name ends in `.gz`. Kernels are labelled by node, path and reason."""
     path = Path(file)
-    timed = spans(capture).collect()
+    timed = pl.concat([spans(capture).collect(), pass_spans(capture)], how="diagonal")
     if timed.is_empty():
-        raise MoetraceError("a timeline needs a trace, since a log has no times; record one with `moetrace record`")
+        raise MoetraceError("a timeline needs a trace or the probe, since a log has no times; record one with `moetrace record`")
     rows = _numbered(with_printable_text(with_tracks(timed)))
     try:
         stored = path.open("xb")

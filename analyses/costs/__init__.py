@@ -18,6 +18,7 @@ from moetrace.analyses.costs import (
     widths,
 )
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.slots import recorded
 from moetrace.analyses.verdicts import Conclusions
 
 __all__ = ["FRAMES", "conclusions"]
@@ -56,4 +57,4 @@ def conclusions(frames: Frames) -> Conclusions:
     if by_phase.bottlenecks and all(waits.cause in ("cpu", "upload") for waits in by_phase.bottlenecks):
         demoted = (replace(one, notable=False) if one.code in _ON_KERNELS else one for one in found.findings)
         found = replace(found, findings=tuple(demoted))
-    return by_phase + found
+    return by_phase + recorded.conclusions(frames) + found

@@ -17,29 +17,53 @@ def pass_starts(kernels: pl.DataFrame, copies: pl.DataFrame, hidden_graphs: pl.D
 
 
 def with_openings(work: Work, found: pl.DataFrame) -> pl.DataFrame:
-    """Adds `opens` to the handovers, and `embeds` where the GPU starts with the first norm of a layer.
+    """Adds `opens` to the handovers, `stream` of the kernel that follows, and `embeds`.
 
     A pass opens with the inputs that only the program can give: embeddings, positions and a mask. After logits any
     sign of them will do. But a prompt's inner ubatches have no logits, nor has a model whose output layer is on the
     CPU, and then the inputs must be told from a CPU split's result, from dense weights and from the next GPU's share.
     """
     at = found["position"]
-    norm = at + work.is_a("scale", at)  # some models scale their embeddings
-    row_bytes = pl.col("opening_bytes") / work.at("grid_x", norm)
-    embeds = work.is_a("norm", norm) & (row_bytes >= _NARROWEST_EMBEDDING_BYTES) & (row_bytes % 4 == 0)
-    rows = found.with_columns(embeds=embeds.fill_null(False), stream=work.at("stream", at))
-
-    has_index = (pl.col("smallest_input") * _INDEX_RATIO <= pl.col("largest_input")).fill_null(False)
-    has_all = has_index & (pl.col("inputs") >= 3)
-    awaits_experts = work.last("router", at) > work.last("matmul", at)
-    awaits_experts &= work.at("name_id", at - 1).is_not_null()
-    # Under -ngl the GPU still gets a CPU layer's rope, which has enough rows to be offloaded.
-    mid_layer = awaits_experts | work.is_a("rope", at - 1) | pl.col("downloads").is_between(2, _MOST_SPLIT_RESULTS)
+    router, hidden = work.last("router", at), work.at("name_id", at - 1).is_null()
+    awaits_experts = (router > work.last("matmul", at)) & ~hidden
+    embeds, downloads = pl.col("embeds").fill_null(False), pl.col("downloads")
+    index_bytes = pl.col("smallest_input") * _INDEX_RATIO
     possible = pl.col("precedes_work") & (pl.col("upload_bytes") == 0) & ~pl.col("crosses_gpus")
     after_logits = ~pl.col("follows_work") | (pl.col("read_bytes").is_not_null() & ~awaits_experts)
-    certain = possible & after_logits & (has_index | pl.col("embeds"))
-    likely = possible & ((has_all & pl.col("embeds")) | ((has_all | pl.col("embeds")) & ~mid_layer))
-    rows = rows.with_columns(certain=certain, likely=likely)
-    first_gpu = pl.col("stream").is_in(pl.col("stream").filter("certain").implode(), nulls_equal=True)
-    opens = pl.col("certain") | (pl.col("likely") & (first_gpu | ~pl.col("certain").any()).over("pid"))
-    return rows.with_columns(opens=opens).drop("certain", "likely")
+    has_index = (index_bytes <= pl.col("largest_input")).fill_null(False)
+    rows = _with_embeds(work, found).with_columns(
+        stream=work.at("stream", at),
+        device=work.at("device", at),
+        certain=possible & after_logits & (embeds | has_index),
+    )
+
+    certain = pl.col("certain")
+    has_all = (index_bytes <= pl.col("opening_bytes")) & (pl.col("inputs") >= 3)
+    no_logits = ~(certain & pl.col("follows_work")).any().over("pid")
+    past_the_layers = (
+        pl.when(downloads == 0)
+        .then(hidden | (work.last("norm", at) > router))
+        # Under -ngl the GPU still gets a CPU layer's rope, which has enough rows to be offloaded.
+        .when(downloads == 1)
+        .then(no_logits & ~awaits_experts & ~work.is_a("rope", at - 1))
+        .otherwise(downloads > _MOST_SPLIT_RESULTS)
+    )
+    leads = certain | (embeds & _among("device", certain))
+    on_first_gpu = (_among("stream", leads) | ~certain.any()).over("pid")
+    likely = possible & on_first_gpu & (embeds | (has_all & past_the_layers))
+    return rows.with_columns(opens=certain | likely.fill_null(False)).drop("certain", "device")
+
+
+def _with_embeds(work: Work, found: pl.DataFrame) -> pl.DataFrame:
+    """Whether the GPU starts with a norm of its first input. A hidden graph does as eager work on the same inputs."""
+    at = found["position"]
+    norm = at + work.is_a("scale", at)  # some models scale their embeddings
+    row_bytes = pl.col("opening_bytes") / work.at("grid_x", norm)
+    fits = work.is_a("norm", norm) & (row_bytes >= _NARROWEST_EMBEDDING_BYTES) & (row_bytes % 4 == 0)
+    rows = found.with_columns(embeds=pl.when(work.at("name_id", at).is_not_null()).then(fits.fill_null(False)))
+    alike = ("pid", "opening_bytes", "inputs", pl.col("pageable_input_bytes") > 0)
+    return rows.with_columns(pl.col("embeds").fill_null(pl.min("embeds").over(alike)))
+
+
+def _among(column: str, where: pl.Expr) -> pl.Expr:
+    return pl.col(column).is_in(pl.col(column).filter(where).implode(), nulls_equal=True)

@@ -1,6 +1,7 @@
 """The steady cost of prompts and of generation, summed over their passes."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
@@ -8,14 +9,19 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Cause, Phase
 
 _PHASES: tuple[Phase, ...] = ("prompt", "generation")
+_TOTALS = (
+    *("time_ns", "first_use_ns", "cpu_ns", "kernel_ns", "gpu_wait_ns"),
+    *("upload_ns", "upload_bytes", "dense_upload_ns", "dense_upload_bytes"),
+)
 
 
 @dataclass(frozen=True)
 class PhaseCost:
     """`seconds` is the time in passes, a draft model's too, less `first_use_s`; `between_s` is the program's own.
 
-    `shares` of `seconds` add up to 1, and `launch` is what the others leave. With `host_timed` the figures are the
-    probe's: `gpu` is then the host's wait for the GPU. `tokens` went through the model, accepted from a draft or not.
+    `shares` of `seconds` add up to 1. `launch` is what the others leave: in a prompt's `overall_shares`, first uses too.
+    With `host_timed` the figures are the probe's: `gpu` is then the host's wait for the GPU.
+    `tokens` went through the model, accepted from a draft or not.
     `width` and the figures per pass are those of the widest passes of prompts, and of the usual ones of generation.
     """
 
@@ -27,6 +33,7 @@ class PhaseCost:
     between_s: float
     first_use_s: float
     shares: dict[Cause, float]
+    overall_shares: dict[Cause, float]
     cpu_s_per_pass: float
     upload_bytes: int
     dense_upload_bytes: int
@@ -54,9 +61,17 @@ class PhaseCost:
         return max(self.shares, key=self.shares.__getitem__)
 
 
+_COSTS: WeakKeyDictionary[Frames, dict[Phase, PhaseCost]] = WeakKeyDictionary()
+
+
 def phases(frames: Frames) -> dict[Phase, PhaseCost]:
     """Only the phases that have passes whose time can be divided."""
-    passes = timed(frames.passes)
+    if frames not in _COSTS:
+        _COSTS[frames] = _costs(timed(frames.passes)) if frames.passes.height else {}
+    return dict(_COSTS[frames])
+
+
+def _costs(passes: pl.DataFrame) -> dict[Phase, PhaseCost]:
     own = {phase: passes.filter(pl.col("cpu_ns").is_not_null(), phase=phase) for phase in _PHASES}
     return {phase: _cost(phase, rows) for phase, rows in own.items() if not rows["draft"].all()}
 
@@ -78,47 +93,49 @@ def timed(passes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _cost(phase: Phase, every: pl.DataFrame) -> PhaseCost:
+    pageable = every.select(pl.sum("pageable_bytes") / pl.sum("upload_bytes"), known=pl.count("pageable_bytes")).row(0)
+    every = every.with_columns(pl.col(*_TOTALS).fill_null(0))
     rows = every.filter("steady")
-    rows = (every if rows["draft"].all() else rows).with_columns(
-        pl.col("^.*(_ns|_bytes)$").exclude("between_ns").fill_null(0)
-    )
-    main = rows.filter(~pl.col("draft"))
-
-    def total(column: str, of: pl.DataFrame = rows) -> int:
-        return int(of[column].sum())
-
-    upload_ns = total("upload_ns") + total("dense_upload_ns")
-    parts: dict[Cause, int] = {
-        "cpu": total("cpu_ns"),
-        "upload": upload_ns,
-        "gpu": total("kernel_ns") + total("gpu_wait_ns"),
-    }
-    steady_ns = max(total("time_ns") - total("first_use_ns"), 1)
-    parts["launch"] = max(steady_ns - sum(parts.values()), 0)
+    rows = every if rows["draft"].all() else rows
+    main, total, overall = rows.filter(~pl.col("draft")), _totals(rows), _totals(every)
+    steady_ns = max(total["time_ns"] - total["first_use_ns"], 1)
     width = main.select(pl.max("width") if phase == "prompt" else pl.col("width").drop_nulls().mode().max()).item()
     usual = main.filter(pl.col("width").eq_missing(width))
-    layers = pl.col("cpu_expert_layers") + pl.col("upload_layers")
-    host_timed = "probe" in rows["source"]
-    uploaded, pageable = total("upload_bytes"), every["pageable_bytes"].drop_nulls()
-    timed_bytes = total("upload_bytes", rows.filter(pl.col("upload_ns") > 0))
+    timed_bytes = _totals(rows.filter(pl.col("upload_ns") > 0))["upload_bytes"]
     return PhaseCost(
         phase,
         passes=main.height,
-        tokens=total("width", main),
+        tokens=int(main["width"].sum()),
         width=width,
         seconds=steady_ns / 1e9,
         between_s=(rows.select(pl.median("between_ns")).item() or 0) * rows["between_ns"].count() / 1e9,
-        first_use_s=total("first_use_ns", every) / 1e9,
-        shares={cause: part / sum(parts.values()) for cause, part in parts.items()},
+        first_use_s=overall["first_use_ns"] / 1e9,
+        shares=_shares(total, steady_ns),
+        overall_shares=_shares(overall, overall["time_ns"]) if phase == "prompt" else _shares(total, steady_ns),
         cpu_s_per_pass=usual.select(pl.median("cpu_ns")).item() / 1e9,
-        upload_bytes=uploaded,
-        dense_upload_bytes=total("dense_upload_bytes"),
+        upload_bytes=total["upload_bytes"],
+        dense_upload_bytes=total["dense_upload_bytes"],
         upload_bytes_per_pass=int(usual.select(pl.median("upload_bytes")).item()),
-        upload_bytes_s=timed_bytes / total("upload_ns") * 1e9 if total("upload_ns") else None,
-        pageable=2 * pageable.sum() > total("upload_bytes", every) if uploaded and len(pageable) else None,
-        host_expert_layers=main.select(layers.max()).item(),
+        upload_bytes_s=timed_bytes / total["upload_ns"] * 1e9 if total["upload_ns"] else None,
+        pageable=pageable[0] > 0.5 if total["upload_bytes"] and pageable[1] else None,
+        host_expert_layers=main.select((pl.col("cpu_expert_layers") + pl.col("upload_layers")).max()).item(),
         cpu_expert_layers=usual.select(pl.max("cpu_expert_layers")).item(),
         upload_layers=usual.select(pl.max("upload_layers")).item(),
-        draft_share=total("time_ns", rows.filter("draft")) / max(total("time_ns"), 1),
-        host_timed=host_timed,
+        draft_share=int(rows.filter("draft")["time_ns"].sum()) / max(total["time_ns"], 1),
+        host_timed="probe" in rows["source"],
     )
+
+
+def _totals(rows: pl.DataFrame) -> dict[str, int]:
+    return rows.select(pl.sum(*_TOTALS)).row(0, named=True)
+
+
+def _shares(total: dict[str, int], whole_ns: int) -> dict[Cause, float]:
+    """Kernels overlap on several GPUs, and a little on one, so the parts can exceed the whole."""
+    parts: dict[Cause, int] = {
+        "cpu": total["cpu_ns"],
+        "upload": total["upload_ns"] + total["dense_upload_ns"],
+        "gpu": total["kernel_ns"] + total["gpu_wait_ns"],
+    }
+    parts["launch"] = max(whole_ns - sum(parts.values()), 0)
+    return {cause: part / max(sum(parts.values()), 1) for cause, part in parts.items()}

@@ -29,16 +29,18 @@ def find(frames: Frames) -> Found:
     found = with_openings(work, handovers(work, frames.copies))
     marked = from_probe.marked_starts(frames, work)
     unmarked = found.filter("opens", ~pl.col("pid").is_in(marked["pid"].implode()))["position"]
-    opened = pl.concat([marked["first"], unmarked])
+    is_ggml = frames.kernels.is_empty() or len(work.positions("norm"))
+    opened = pl.concat([marked["first"], unmarked if is_ggml else unmarked.clear()])
     if opened.is_empty() or from_steps.is_own(frames):
         rows = from_steps.passes(frames)
         owners = steps["step"].replace_strict(rows["step"], rows["id"], default=None, return_dtype=pl.Int64)
         return Found(conform(rows, SCHEMAS["passes"]), steps.with_columns(pass_id=owners))
     starts = pl.concat([opened, work.rows["pid"].arg_unique().cast(pl.Int64)]).unique().sort()
     rows = from_trace.measured(work, found, starts, frames.api_calls)
-    rows = rows.join(marked, on=("pid", "first"), how="left", maintain_order="left").filter(~_is_cut(opened))
-    rows = _completed(roles.with_models(rows)).sort("start_ns").with_row_index("id")
-    rows = rows.with_columns(warm_up=False, source=pl.lit("trace"))
+    rows = rows.join(marked, on=("pid", "first"), how="left", maintain_order="left")
+    rows = _completed(roles.with_models(rows).filter(~_is_cut(opened))).sort("start_ns").with_row_index("id")
+    tells_memory = frames.copies["source_memory"].count() > 0
+    rows = rows.with_columns(pl.when(tells_memory).then("pageable_bytes"), warm_up=False, source=pl.lit("trace"))
     passes = _finished(rows if probed is None else from_probe.joined(rows, probed))
     return Found(passes, steps.with_columns(pass_id=_owners(rows, _first_kernels(work, steps))))
 
@@ -67,7 +69,7 @@ def _first_kernels(work: Work, steps: pl.DataFrame) -> pl.Series:
 def _is_cut(opened: pl.Series) -> pl.Expr:
     """A trace that was started late opens somewhere in a pass."""
     leads = pl.col("pid").is_first_distinct() & ~pl.col("loaded") & pl.col("probe_pass").is_null()
-    whole = pl.col("routers") >= pl.col("routers").shift(-1).over("pid")
+    whole = pl.col("routers") >= pl.col("routers").shift(-1).over(_MODEL)
     seen_opening = pl.col("first").is_in(opened.implode())
     return leads & ~pl.when(seen_opening).then(whole.fill_null(True)).otherwise(whole & (pl.col("routers") > 0))
 
@@ -75,14 +77,16 @@ def _is_cut(opened: pl.Series) -> pl.Expr:
 def _completed(rows: pl.DataFrame) -> pl.DataFrame:
     """What one pass does not show follows from the others of its model."""
 
-    def rescaled(column: str, size: str) -> pl.Expr:
-        per_token = (pl.col(size) // pl.when(~pl.col("hidden")).then(column)).min().over(_MODEL)
-        return pl.when("hidden").then(pl.coalesce(pl.col(size) // per_token, column)).otherwise(column)
+    def by_size(column: str, size: str, *alike: str) -> pl.Expr:
+        same = pl.when(pl.col(size).is_not_null()).then(pl.min(column).over(*_MODEL, size))
+        return pl.coalesce(same, pl.col(size) // (pl.col(size) // pl.col(column)).min().over(*_MODEL, *alike))
 
+    positions = pl.when("hidden").then(pl.col("smallest_input") // 4)
     layers = pl.max("routers").over(_MODEL)
-    skipped = pl.when("starts_on_cpu", ~pl.col("hidden")).then(layers - pl.col("routers")).otherwise(0)
+    seen = pl.when(~pl.col("hidden")).then("routers")
+    on_gpu = seen.fill_null(seen.max().over(*_MODEL, "starts_on_cpu"))
     return rows.with_columns(
-        width=rescaled("width", "opening_bytes").fill_null(pl.when("hidden").then(pl.col("smallest_input") // 4)),
-        outputs=rescaled("outputs", "read_bytes"),
-        cpu_expert_layers=pl.col("cpu_expert_layers") + skipped,
+        width=pl.coalesce("width", by_size("width", "opening_bytes", "starts_on_cpu"), positions),
+        outputs=pl.coalesce("outputs", by_size("outputs", "read_bytes")),
+        cpu_expert_layers=pl.col("cpu_expert_layers") + pl.when("starts_on_cpu").then(layers - on_gpu).otherwise(0),
     )

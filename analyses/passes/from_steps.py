@@ -16,7 +16,7 @@ def is_own(frames: Frames) -> bool:
 def passes(frames: Frames) -> pl.DataFrame:
     """With `step`. In another program's trace that lacks its copies, steps serve only if they leave out little work."""
     steps, own = frames.steps.drop_nulls(["start_ns", "end_ns"]), is_own(frames)
-    if not own and steps["gpu_ns"].sum() < _COVERED_SHARE * frames.kernels["duration_ns"].sum():
+    if not own and int(steps["gpu_ns"].sum()) < _COVERED_SHARE * int(frames.kernels["duration_ns"].sum()):
         steps = steps.clear()
     narrow = pl.col("width") <= _WIDEST_GENERATION
     return steps.sort("start_ns").select(

@@ -7,6 +7,7 @@ from moetrace.analyses.passes.host_time import HostTime
 from moetrace.analyses.passes.work import Work
 
 _WHOLE_TENSOR_BYTES = 2**20  # more than the experts' biases
+_SHORTEST_SPLIT_NS = 200_000  # that is taken for one without a download; the host's own work is shorter
 _MOST_INPUTS = 30  # of a split; more copies than that load a model
 
 
@@ -24,8 +25,7 @@ def measured(work: Work, found: pl.DataFrame, starts: pl.Series, api_calls: pl.D
     inner = inner.filter(~pl.col("position").is_in(starts.implode()))
     inner = inner.with_columns(row=owner.gather(inner["position"]))
     rows = rows.join(opening, on=("pid", "first"), how="left").join(closing, on=("pid", "stop"), how="left")
-    starts_on_cpu = ~pl.col("embeds") & work.at("name_id", starts).is_not_null()
-    rows = rows.sort("row").with_columns(starts_on_cpu=starts_on_cpu.fill_null(False))
+    rows = rows.sort("row").with_columns(starts_on_cpu=pl.col("embeds").eq_missing(False))
     uses_cpu = inner["downloads"].sum() or rows["starts_on_cpu"].any()
     host = HostTime(api_calls if uses_cpu else api_calls.clear())
     for part in (_kernels(work, owner), _transfers(work, inner, host), _first_uses(work, found, owner)):
@@ -63,17 +63,23 @@ def _transfers(work: Work, inner: pl.DataFrame, host: HostTime) -> pl.DataFrame:
     at = inner["position"]
     router, hidden = work.last("router", at), work.at("name_id", at - 1).is_null()
     resumed_ns = inner["opened_ns"].fill_null(work.at("start_ns", at))
-    left_ns = inner["downloaded_ns"].fill_null(resumed_ns).clip(upper_bound=resumed_ns)
-    weights = (
-        (pl.col("downloads") == 0) & ~pl.col("crosses_gpus") & pl.col("stream").eq_missing(work.at("stream", at - 1))
+    left_ns = inner["downloaded_ns"].fill_null(work.at("start_ns", at - 1) + work.at("duration_ns", at - 1))
+    host_ns = host.between(inner["pid"], left_ns.clip(upper_bound=resumed_ns), resumed_ns)
+    # A split downloads nothing if an earlier one fetched its inputs, as for gate after up when a GPU adds the biases.
+    fetched = (
+        (pl.col("downloads").shift(fill_value=0).over("row") > 0)
+        & (pl.col("inputs") > 0)
+        & (pl.col("upload_bytes") == 0)
     )
+    on_cpu = (pl.col("downloads") > 0) | (fetched & (host_ns > _SHORTEST_SPLIT_NS))
+    weights = ~on_cpu & ~pl.col("crosses_gpus") & pl.col("stream").eq_missing(work.at("stream", at - 1))
     # Before b6220, and with ik's -no-ooae, whole expert tensors are copied like any other input.
     whole = weights & (router > work.last("norm", at)) & (pl.col("largest_input") >= _WHOLE_TENSOR_BYTES)
     whole = (whole & (pl.col("upload_bytes").sum().over("row") == 0)).fill_null(False)
     rows = inner.with_columns(
         layer=pl.when(hidden).then(at).otherwise(router),
-        cpu_ns=host.between(inner["pid"], left_ns, resumed_ns),
-        cpu_splits=pl.col("downloads") > 0,
+        cpu_ns=on_cpu * host_ns,
+        cpu_splits=on_cpu,
         # Experts on the CPU need the activations and the router's ids.
         runs_experts=(pl.col("downloads") >= 2) & (hidden | (router > work.last("rope", at))),
         upload_bytes=pl.col("upload_bytes") + whole * pl.col("input_bytes"),
@@ -92,9 +98,9 @@ def _transfers(work: Work, inner: pl.DataFrame, host: HostTime) -> pl.DataFrame:
 
 def _first_uses(work: Work, found: pl.DataFrame, owner: pl.Series) -> pl.DataFrame:
     """CUDA loads a kernel when it is first launched or captured, and meanwhile the GPU has nothing to do."""
-    kernel = (pl.col("pid") * 64 + pl.col("device")) * 2**32 + pl.col("name_id")
-    new = work.rows.select(kernel.arg_unique()).to_series().cast(pl.Int64)
-    at = work.rows["key"].search_sorted(work.at("key", new)).cast(pl.Int64).unique()
+    varying = [name for name in ("pid", "device") if work.rows[name].min() != work.rows[name].max()]
+    new = work.rows.select((pl.struct("name_id", *varying) if varying else pl.col("name_id")).arg_unique()).to_series()
+    at = work.rows["key"].search_sorted(work.rows["key"].gather(new)).cast(pl.Int64).unique()
     before = pl.when(work.at("pid", at - 1) == work.at("pid", at)).then(
         work.at("start_ns", at - 1) + work.at("duration_ns", at - 1)
     )
@@ -113,9 +119,12 @@ def _shapes(work: Work, rows: pl.DataFrame) -> list[pl.Expr]:
 
     router = work.first("router", first)
     routed = pl.when("starts_on_cpu", router < stop).then(tokens(work.last("norm", router)))
+    opening_seen = ~pl.col("hidden") | (~pl.col("starts_on_cpu") & work.at("name_id", first).is_not_null())
     return [
-        pl.coalesce(routed, tokens(work.first("norm", first))).alias("width"),
-        pl.when(pl.col("read_bytes").is_not_null()).then(tokens(work.last("norm", stop))).alias("outputs"),
+        pl.when(opening_seen).then(pl.coalesce(routed, tokens(work.first("norm", first)))).alias("width"),
+        pl.when(pl.col("read_bytes").is_not_null(), ~pl.col("hidden"))
+        .then(tokens(work.last("norm", stop)))
+        .alias("outputs"),
         pl.lit(work.layers.search_sorted(stop) - work.layers.search_sorted(first)).cast(pl.Int64).alias("routers"),
     ]
 

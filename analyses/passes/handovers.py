@@ -64,7 +64,9 @@ def _with_roles(work: Work, copies: pl.DataFrame) -> pl.DataFrame:
     lane = pl.col("pid") * 2**32 + pl.col("stream")
     computes = lane.is_in(work.rows.select(lane.unique()).to_series().implode())
     # The fallback for expert matmuls uploads its sorted ids, and then gathers by them.
-    is_expert = (pl.col("bytes") >= _SMALLEST_EXPERT_BYTES) & ~work.is_a("gather", at)
+    is_expert = (pl.col("bytes") >= _SMALLEST_EXPERT_BYTES) & ~(
+        work.is_a("gather", at) & (at != at.shift(-1, fill_value=-1))
+    )
     return rows.with_columns(
         position=at,
         # Without peer access, one call between GPUs makes a download and an upload.

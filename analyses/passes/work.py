@@ -34,10 +34,10 @@ class Work:
     def positions(self, landmark: str) -> pl.Series:
         if landmark not in self._positions:
             named = self._names.filter(pl.col("short_name").str.contains(_LANDMARKS[landmark]))["name_id"]
-            found = pl.col("name_id").is_in(named.implode())
+            found = self.rows["name_id"].is_in(named.implode()).arg_true() if len(named) else named
             if landmark == "norm":  # of whole rows, one block each; a norm per attention head has a grid y
-                found &= pl.col("grid_y") == 1
-            self._positions[landmark] = self.rows.select(found.arg_true().cast(pl.Int64)).to_series()
+                found = found.filter(self.rows["grid_y"].gather(found) == 1)
+            self._positions[landmark] = found.cast(pl.Int64)
         return self._positions[landmark]
 
     @cached_property

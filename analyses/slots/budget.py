@@ -41,7 +41,7 @@ def plans(simulator: Simulator, vram_bytes: int, cpu_bytes_s: float, link_bytes_
     # --n-cpu-moe counts from block 0, so the last layers stay.
     layers = layers.sort("layer").with_columns(stays=pl.col("bytes").cum_sum(reverse=True) <= vram_bytes // experts)
     kept, left = layers.filter("stays"), layers.filter(~pl.col("stays"))
-    read = left["read"].sum() / tokens
+    read = int(left["read"].sum()) / tokens
     flag = ("--n-cpu-moe", str(left["layer"][-1] + 1 if left.height else 0))
     size = int(kept["bytes"].sum()) * experts
     found = [Plan("layers", kept.height, None, size, "cpu", read, 1e3 * read / cpu_bytes_s, flag, "llama.cpp")]

@@ -24,7 +24,7 @@ def export_perfetto(capture: Capture, file: str | os.PathLike[str]) -> None:
     path = Path(file)
     timed = pl.concat([spans(capture).collect(), pass_spans(capture)], how="diagonal")
     if timed.is_empty():
-        raise MoetraceError("a timeline needs a trace or the probe, since a log has no times; record one with `moetrace record`")
+        raise MoetraceError("a timeline needs a trace or the probe's times, which `moetrace record` gives")
     rows = _numbered(with_printable_text(with_tracks(timed)))
     try:
         stored = path.open("xb")

@@ -62,3 +62,12 @@ def test_command_compresses_and_overwrites_nothing(cli, bare_trace, tmp_path):
     untimed = cli("export", folder / "stderr.log.xz", "--perfetto", tmp_path / "none.json")
     assert (untimed.status, "needs a trace" in untimed.err, list(tmp_path.iterdir())) == (2, True, [path])
     assert cli("export", folder).status == 2
+
+
+def test_passes_and_the_cpus_splits_have_their_own_lanes(capture_folder, tmp_path):
+    capture = moetrace.load(capture_folder("partial-ngl"))
+    events = exported(capture, tmp_path)
+    passes, splits = ([event for event in events if event.get("cat") == kind] for kind in ("pass", "split"))
+    assert [event["args"]["cpu_ns"] for event in passes] == capture.passes["cpu_ns"].to_list()
+    assert passes[2]["name"] == "pass 2, prompt, width 512"
+    assert sum(event["dur"] for event in splits) * 1000 == pytest.approx(capture.passes["cpu_ns"].sum(), rel=0.05)

@@ -1,7 +1,5 @@
 """The passes of real traces, against those that the instrumented scheduler marked."""
 
-from functools import cache
-
 import polars as pl
 import pytest
 
@@ -13,14 +11,9 @@ CAPTURES = (
 )
 
 
-@pytest.fixture(scope="module")
-def truth(capture_folder):
-    return cache(lambda name: pl.read_csv(capture_folder(f"host-experts/{name}") / "passes.csv"))
-
-
 @pytest.mark.parametrize("name", CAPTURES)
-def test_a_trace_alone_gives_the_schedulers_passes(name, capture_folder, truth):
-    capture = moetrace.load(capture_folder(f"host-experts/{name}") / "trace.sqlite.xz")
+def test_a_trace_alone_gives_the_schedulers_passes(name, traced, truth):
+    capture = traced(name)
     found, true = capture.passes, truth(name)
     assert found.select(pl.when("draft").then(0).otherwise("width")).to_series().to_list() == true["width"].to_list()
     assert found.select("upload_bytes", "upload_ns", "kernel_ns").equals(true["upload_bytes", "upload_ns", "kernel_ns"])
@@ -30,3 +23,22 @@ def test_a_trace_alone_gives_the_schedulers_passes(name, capture_folder, truth):
     assert found["cpu_expert_layers"].filter(decode).equals(true["cpu_expert_layers"].filter(decode))
     steps = capture.steps.join(found, left_on="pass_id", right_on="id", how="left")
     assert steps["start_ns"].is_between(steps["start_ns_right"], steps["end_ns_right"]).all(ignore_nulls=False)
+
+
+def test_phases_follow_the_requests(traced):
+    """Two warm-ups, then prompts of 1,100 and 20 tokens with 23 and 15 passes of generation."""
+    passes = traced("draft").passes
+    assert passes.filter(~pl.col("draft"), pl.col("phase").is_null())["width"].to_list() == [2, 2]
+    for draft in (False, True):
+        assert passes.filter(draft=draft, phase="prompt")["width"].to_list() == [512, 512, 76, 20]
+    assert passes.filter(draft=False, phase="generation").height == 38
+    assert passes.filter(draft=False, phase="prompt")["first_use"].to_list()[:3] == [True, False, False]
+
+
+@pytest.mark.parametrize("name", ["grouped-on", "graph-level-trace", "late-start", "f16-layer", "early-router"])
+def test_on_one_gpu_a_pass_is_a_step(name, capture_folder):
+    capture = moetrace.load(capture_folder(name))
+    steps = capture.steps.drop_nulls("start_ns")
+    assert steps["pass_id", "width"].rows() == capture.passes["id", "width"].rows()
+    assert capture.steps.filter(pl.col("start_ns").is_null())["pass_id"].count() == 0
+    assert capture.passes["upload_bytes"].sum() == capture.passes["cpu_ns"].sum() == 0

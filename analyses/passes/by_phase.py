@@ -19,7 +19,7 @@ _TOTALS = (
 class PhaseCost:
     """`seconds` is the time in passes, a draft model's too, less `first_use_s`; `between_s` is the program's own.
 
-    `shares` of `seconds` add up to 1. `launch` is what the others leave: in a prompt's `overall_shares`, first uses too.
+    `shares` of `seconds` add up to 1. `launch` is the rest, which in a prompt's `overall_shares` holds first uses.
     With `host_timed` the figures are the probe's: `gpu` is then the host's wait for the GPU.
     `tokens` went through the model, accepted from a draft or not.
     `width` and the figures per pass are those of the widest passes of prompts, and of the usual ones of generation.

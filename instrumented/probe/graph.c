@@ -34,11 +34,11 @@ static int by_address(const void *a, const void *b) {
 }
 
 static void read_weights(struct graph *graph, tensor **nodes, int node_count) {
-    tensor **all = malloc(sizeof *all * node_count * MAX_SOURCES);
+    tensor **all = malloc(sizeof *all * node_count * source_count());
     size_t count = 0;
     memset(graph->block_in_host, -1, sizeof graph->block_in_host);
     for (int node = 0; all && node < node_count; node++)
-        for (int index = 0; index < MAX_SOURCES; index++) {
+        for (int index = 0; index < source_count(); index++) {
             tensor *weights = source(nodes[node], index);
             if (!is_weight(weights)) continue;
             all[count++] = weights;

@@ -11,10 +11,8 @@ struct functions ggml;
 struct layout layout;
 struct operations operations = {-1, -1, -1};
 
-static const struct layout known_layouts[] = {
-    {152, 232, 240, 248, 256},  // llama.cpp
-    {160, 240, 248, 256, 264},  // ik_llama.cpp, which keeps a gradient before the sources
-};
+// The sources begin here, or in ik_llama.cpp one pointer later. It has also raised their number from 10 to 16.
+enum { FIRST_SOURCE = 152, LEAST_NAME_OFFSET = 256, MOST_NAME_OFFSET = 512 };
 
 static bool load_functions(void *library) {
     bool found = library != NULL;
@@ -25,13 +23,11 @@ static bool load_functions(void *library) {
     return required;
 }
 
-// ggml itself says where the name is, without any read of ours.
-static bool choose_layout(const tensor *node) {
-    for (size_t index = 0; index < sizeof known_layouts / sizeof *known_layouts; index++) {
-        layout = known_layouts[index];
-        if (ggml.get_name(node) == name_of(node)) return true;
-    }
-    return false;
+// ggml itself says where the name is, without any read of ours. The other fields lie just before it.
+static bool guess_layout(const tensor *node) {
+    size_t name = (word)ggml.get_name(node) - (word)node;
+    layout = (struct layout){FIRST_SOURCE, name - 24, name - 16, name - 8, name};
+    return name >= LEAST_NAME_OFFSET && name <= MOST_NAME_OFFSET && name % sizeof(void *) == 0;
 }
 
 // Has ggml build an expert matmul of known sizes, and looks for each of them where it should be.
@@ -44,6 +40,7 @@ static bool layout_holds(void) {
     tensor *sorted = ggml.new_tensor_3d(context, TYPE_I32, 7, 6, 1);
     tensor *ids = ggml.view_2d(context, sorted, 4, 5, 28, 8);
     tensor *node = ggml.mul_mat_id(context, weights, input, ids);
+    if (!source(node, 0)) layout.sources += sizeof(void *);
     bool holds = ids->type == TYPE_I32 && !ids->buffer && ids->ne[0] == 4 && ids->ne[1] == 5 && ids->nb[1] == 28 &&
                  weights->ne[2] == 7 && weights->op == OP_NONE && source(node, 0) == weights &&
                  source(node, 1) == input && source(node, 2) == ids && FIELD(ids, view_source, tensor *) == sorted &&
@@ -56,7 +53,7 @@ static bool layout_holds(void) {
 
 // ggml does not say how many operations it has. Both come before SOFT_MAX in every version.
 static void find_operations(void) {
-    for (int op = operations.mul_mat_id; op < operations.mul_mat_id + 24; op++) {
+    for (int op = operations.mul_mat_id; op < operations.mul_mat_id + 32; op++) {
         const char *name = ggml.op_name(op);
         if (!strcmp(name, "SOFT_MAX")) break;
         if (!strcmp(name, "GET_ROWS")) operations.get_rows = op;
@@ -67,7 +64,7 @@ static void find_operations(void) {
 static const char *obstacle(entry allocate, void *graph) {
     if (sizeof(void *) != 8) return "layout";
     if (!load_functions(library_at((void *)allocate))) return "functions";
-    if (ggml.graph_n_nodes(graph) < 1 || !choose_layout(ggml.graph_nodes(graph)[0]) || !layout_holds()) return "layout";
+    if (ggml.graph_n_nodes(graph) < 1 || !guess_layout(ggml.graph_nodes(graph)[0]) || !layout_holds()) return "layout";
     find_operations();
     return NULL;
 }

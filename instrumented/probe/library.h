@@ -16,7 +16,7 @@ typedef struct {
 } tensor;
 
 struct context_parameters { size_t bytes; void *memory; bool no_alloc; };
-enum { TYPE_F32 = 0, TYPE_I32 = 26, OP_NONE = 0, USAGE_WEIGHTS = 1, MAX_SOURCES = 10 };
+enum { TYPE_F32 = 0, TYPE_I32 = 26, OP_NONE = 0, USAGE_WEIGHTS = 1 };
 
 // Each is `ggml_` and this name. ik_llama.cpp lacks the optional ones.
 #define REQUIRED_FUNCTIONS(X)                                                         \
@@ -58,6 +58,7 @@ extern struct operations { int get_rows, mul_mat_id, fused_up_gate; } operations
 
 #define FIELD(of, field, type) (*(type *)((char *)(of) + layout.field))
 static inline tensor *source(const tensor *node, int index) { return (&FIELD(node, sources, tensor *))[index]; }
+static inline int source_count(void) { return (layout.view_source - layout.sources) / sizeof(tensor *); }
 static inline const char *name_of(const tensor *node) { return &FIELD(node, name, char); }
 
 // Whether `allocate` is of the one copy of ggml that is watched. The first call checks that copy, on `graph`.

@@ -1,7 +1,6 @@
 """Whatever the program does, and wherever the probe cannot work, the run is as it would have been."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -13,12 +12,12 @@ import moetrace
 from moetrace.instrumented import probe
 
 HELLO = '#include <stdio.h>\nint main(void) { puts("hello"); }'
-# A ggml whose tensors keep their name 16 bytes further on than any that is known.
+# A ggml whose tensors keep their name, and so the fields before it, in another place.
 OTHER_GGML = """
 char node[512], *nodes[] = {node};
 int ggml_graph_n_nodes(void) { return 1; }
 char **ggml_graph_nodes(void) { return nodes; }
-char *ggml_get_name(char *tensor) { return tensor + 280; }
+char *ggml_get_name(char *tensor) { return tensor + NAME_OFFSET; }
 long ggml_backend_sched_alloc_graph(long a, long b, long further_argument) { return a + b + further_argument; }
 """
 OTHER_PROGRAM = """#include <stdio.h>
@@ -76,12 +75,19 @@ def assert_steps_aside(outcome, folder, reason):
     assert (folder / "stderr.log").read_text() == ""
 
 
-@pytest.mark.parametrize(("complete", "reason"), [(True, "lays its tensors out"), (False, "lacks functions")])
-def test_steps_aside_from_an_unknown_ggml(record, compiled, tmp_path, complete, reason):
-    declared = re.findall(r"  X\([^,]+, (\w+),", (probe._SOURCES / "library.h").read_text())
-    traps = [f"void ggml_{name}(void) {{ __builtin_trap(); }}" for name in declared if f"_{name}(" not in OTHER_GGML]
-    library = compiled("libggml.so", OTHER_GGML + "\n".join(traps * complete), "-shared", "-fPIC")
-    assert_steps_aside(record("--routing", compiled("program", OTHER_PROGRAM, library)), tmp_path / "out", reason)
+@pytest.mark.parametrize("offset", [100, 264])
+def test_steps_aside_from_an_unknown_layout(record, compiled, new_llama, tmp_path, offset):
+    libraries = new_llama.folder / "lib"
+    the_rest = ["-Wl,--no-as-needed", libraries / "libggml-base.so", f"-Wl,-rpath,{libraries}"]
+    library = compiled("libggml.so", OTHER_GGML, "-shared", "-fPIC", f"-DNAME_OFFSET={offset}", *the_rest)
+    outcome = record("--routing", compiled("program", OTHER_PROGRAM, library))
+    assert_steps_aside(outcome, tmp_path / "out", "lays its tensors out")
+
+
+def test_steps_aside_from_a_ggml_without_its_functions(record, compiled, tmp_path):
+    library = compiled("libggml.so", OTHER_GGML, "-shared", "-fPIC", "-DNAME_OFFSET=256")
+    outcome = record("--routing", compiled("program", OTHER_PROGRAM, library))
+    assert_steps_aside(outcome, tmp_path / "out", "lacks functions")
 
 
 @pytest.mark.parametrize(("flag", "reason"), [("-static", "statically"), ("-fsanitize=address", "AddressSanitizer")])

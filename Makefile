@@ -7,6 +7,7 @@ SOURCE_FOLDERS := $(shell find app rules parsers analyses instrumented notebooks
 .PHONY: demo test test-fast lint check-install pins
 
 demo: $(VENV)/.project
+	$(BIN)/moetrace explain app/examples/host-experts/stderr.log.xz
 	$(BIN)/moetrace explain app/examples/mixed-types-flag-true
 
 test: $(VENV)/.development
@@ -37,6 +38,7 @@ $(BIN)/python:
 # It is made again when a folder gains or loses a file.
 $(VENV)/.project: pyproject.toml requirements-dev.txt $(SOURCE_FOLDERS) | $(BIN)/python
 	$(PIP) install --constraint requirements-dev.txt --config-settings editable_mode=strict --editable .
+	@$(BIN)/python -m compileall -q build/__editable__*
 	@touch $@
 
 $(VENV)/.development: requirements-dev.txt | $(VENV)/.project

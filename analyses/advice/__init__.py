@@ -18,6 +18,8 @@ _WORTH_LEADING = 1.25
 def conclusions(frames: Frames) -> Conclusions:
     run = read_run(frames)
     stopped = failures.no_gpu(run) + failures.out_of_memory(frames, run) + failures.failed_pinning(run)
+    if run.mixed:
+        return stopped
     tuning = Conclusions(actions=(*_placement(frames, run), *requests.threads(run)))
     return stopped + requests.speculation(run) + requests.prompt_cache(run) + tuning
 
@@ -32,6 +34,7 @@ def _placement(frames: Frames, run: Run) -> Iterator[Action]:
     for_prompts = list(prompts.actions(frames, run, *verdicts, batch)) if placement.some_on_host else []
     batched = batch and any(set(batch.args) <= set(found.args) for found in for_prompts) and not placement.cpu_blocks
     moves = list(room.more_experts(frames, run, on_gpu, batch if batch and batched else Wish()))
+    moves *= run.generates_on_cpu
     everything = room.all_fit(frames, run)
     if everything and for_prompts:
         moves = [replace(move, summary=f"{move.summary}, which makes the steps below needless") for move in moves]

@@ -90,7 +90,7 @@ def _processed_again(
 def threads(run: Run) -> Iterator[Action]:
     """The log counts logical CPUs and not cores, so all of them in use may be the right default."""
     line, used = run.load.lines.first("threads"), run.options.n_threads
-    if not (line and line.of and used and (run.placement.some_on_host or run.gpus == ())):
+    if not (line and line.of and used and run.generates_on_cpu):
         return
     logical, half = int(line.of), max(1, int(line.of) // 2)
     asked_for_all = used == logical and run.recorded.n_threads and logical > 4

@@ -22,6 +22,7 @@ def bottlenecks(run: Run, offload: Verdict) -> Iterator[Bottleneck]:
         in_doubt = run.may_lack_gpu or (offload.state == "unknown" and offload.blockers)
         if placement.some_on_host and not in_doubt:
             yield _prompt(run, offload)
+    if run.gpus != () and run.generates_on_cpu:
         basis = _basis(run)
         whole = f", and runs all of {counted(placement.cpu_blocks, 'layer')}" if placement.cpu_blocks else ""
         reads = _read_per_token(run)

@@ -12,6 +12,7 @@ from moetrace.analyses.run.gpus import Gpu, read_gpus
 from moetrace.analyses.run.host_experts import Clues
 from moetrace.analyses.run.load import Load, read_load
 from moetrace.analyses.run.model import Model, read_model
+from moetrace.analyses.run.moe_cache import MoeCache, read_moe_cache
 from moetrace.analyses.run.options import logged_options
 from moetrace.analyses.run.placement import Placement, read_placement
 from moetrace.analyses.run.producer import identify
@@ -47,6 +48,8 @@ class Run:
     options: Options
     placement: Placement
     speeds: Speeds
+    moe_cache: MoeCache | None
+    mixed: bool  # several servers wrote the log at once
     device: Device | None
     environment: Mapping[str, str]
     flags: Mapping[str, str]
@@ -65,6 +68,12 @@ class Run:
     def flags_known(self) -> bool:
         """Whether a flag that `recorded` lacks was not given. The first release recorded only a few."""
         return self.facts.flags_recorded and self.environment_known
+
+    @property
+    def generates_on_cpu(self) -> bool:
+        """Whether the CPU multiplies host experts for each token. An expert cache brings them to the GPU."""
+        cached = self.placement.memory == "cache" or (self.moe_cache and self.moe_cache.serves)
+        return self.gpus == () or bool(self.placement.cpu_blocks or (self.placement.some_on_host and not cached))
 
     @property
     def may_lack_gpu(self) -> bool:
@@ -144,7 +153,8 @@ def _read(frames: Frames) -> Run:
     traces = frames.sources.filter(kind="trace")["file"]
     producer, candidates = identify(frames, facts, environment)
     load, recorded = read_load(frames), options_of(settings.select("name", "value").rows())
-    model, gpus = read_model(frames, load.lines), read_gpus(frames, load)
+    moe_cache, mixed = read_moe_cache(frames, load.span), "mixed" in frames.cache_messages["kind"]
+    model, gpus = read_model(frames, load.lines), read_gpus(frames, load, moe_cache.mib_by_gpu if moe_cache else {})
     clues = Clues(frames, load.lines, model, gpus, _flagged(recorded, model, producer))
     return Run(
         producer,
@@ -155,7 +165,9 @@ def _read(frames: Frames) -> Run:
         recorded=recorded,
         options=recorded | logged_options(frames, load.lines),
         placement=read_placement(clues),
-        speeds=read_speeds(frames, load.span),
+        speeds=read_speeds(frames, pl.lit(False) if mixed else load.span),
+        moe_cache=moe_cache,
+        mixed=mixed,
         device=_device(frames),
         environment=environment,
         flags={name: value for name, value in values.items() if name not in environment},

@@ -1,6 +1,7 @@
 """The GPUs of a run, and what fills their memory."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -32,7 +33,7 @@ def on_host(buffer: str) -> bool:
     return bool(_HOST_BUFFER.match(buffer))
 
 
-def read_gpus(frames: Frames, load: Load) -> tuple[Gpu, ...] | None:
+def read_gpus(frames: Frames, load: Load, cache_mib: Mapping[str, float]) -> tuple[Gpu, ...] | None:
     """Those that the model uses, or else those that the process saw. None where the input does not tell."""
     lines = load.lines
     if frames.probe_devices.height and not lines("weights"):
@@ -49,7 +50,7 @@ def read_gpus(frames: Frames, load: Load) -> tuple[Gpu, ...] | None:
     if _has_no_gpu(lines) and not any(not on_host(name) for name in named[0]):
         return ()
     banner = {f"{prefix}{number}": name for number, name in traced.select("device", "name").rows()}
-    return tuple(_gpu(name, load, prefix, banner.get(name)) for name in names) or None
+    return tuple(_gpu(name, load, prefix, banner.get(name), cache_mib.get(name, 0)) for name in names) or None
 
 
 def _probed(frames: Frames) -> tuple[Gpu, ...]:
@@ -73,7 +74,7 @@ def _device(buffer: str) -> str:
     return buffer if on_host(buffer) else re.sub(r"_(Mapped|Private|Split)$", "", buffer).replace("CUDA_", "CUDA0")
 
 
-def _gpu(name: str, load: Load, prefix: str, traced_name: str | None) -> Gpu:
+def _gpu(name: str, load: Load, prefix: str, traced_name: str | None, cache_mib: float) -> Gpu:
     def own(lines: Lines, *kinds: str) -> list[Line]:
         return [line for line in lines(*kinds) if name in (_device(line.name), prefix + line.name)]
 
@@ -92,7 +93,7 @@ def _gpu(name: str, load: Load, prefix: str, traced_name: str | None) -> Gpu:
         free = at_exit[-1].value
     elif room and (weights or buffers) and (splits or lines("lacks")):
         drafted = total(own(load.draft, "weights", "buffer"))
-        free = room - total(weights) - context - (compute or 0) - drafted - DRIVER_MIB
+        free = room - total(weights) - context - (compute or 0) - drafted - cache_mib - DRIVER_MIB
     return Gpu(
         name,
         description,

@@ -1,7 +1,7 @@
 """Which blocks keep experts in host memory. Each source of that knowledge is a function, the most direct first."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
@@ -76,7 +76,11 @@ class Clues:
 
 
 def count_host_experts(clues: Clues) -> Count | None:
-    return next((found for source in _SOURCES if (found := source(clues))), None)
+    """Where a source has only the count, recorded flags that give the same count name the blocks."""
+    count = next((found for source in _SOURCES if (found := source(clues))), None)
+    if count and not count.tensors and (flagged := _flagged(clues)) and flagged.layers == count.layers:
+        return replace(count, tensors=flagged.tensors)
+    return count
 
 
 def _of_tensors(tensors: Iterable[ExpertTensor], evidence: tuple[Evidence, ...], basis: Basis) -> Count:
@@ -183,6 +187,8 @@ def _from_splits(clues: Clues) -> Count | None:
     """One token's graph leaves the GPU once for each such block. So does an op that a GPU lacks, hence the sizes."""
     splits, by_size, blocks = clues.lines.first("splits"), clues.layers_by_size, clues.model.expert_blocks
     if not (splits and splits.value and by_size and blocks and clues.gpus) or clues.cpu_blocks:
+        return None
+    if clues.frames.moe_cache_lines.height:  # cached layers stay on the GPU
         return None
     layers, odd = divmod(int(splits.of or splits.value) - 1 - len(clues.gpus), 2)
     if odd or not 0 < layers <= len(blocks):

@@ -1,5 +1,7 @@
 """A survey as a table for a terminal."""
 
+import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
@@ -29,7 +31,8 @@ def render(survey: Survey, width: int | None = None) -> str:
     read = [row for row in rows if row.error is None]
     shared = _shared(read)
     parts = ["\n".join(tables.lines(block)) for block in _blocks(_columns(read, shared), width)] if read else []
-    notes = [f"The same wherever known: {', '.join(shared)}"] if shared else []
+    same = f"The same wherever known: {', '.join(shared)}" * bool(shared)
+    notes = textwrap.wrap(printable(same), width or sys.maxsize, break_on_hyphens=False, break_long_words=False)
     notes += [f"Not read: {row.input}: {row.error}" for row in rows if row.error is not None]
     return "\n\n".join(filter(None, [*parts, "\n".join(map(printable, notes))]))
 

@@ -13,6 +13,7 @@ from moetrace.render.first_screen import Screen, first_screen
 from moetrace.safe_text import printable
 
 _COLOURS = {"engaged": "32", "partial": "33", "dormant": "31"}
+_DEATHS = ("crash", "command_died", "command_failed")
 _LABEL_WIDTH = 21
 _MOST_FINDINGS = 3
 _MOST_STEPS = 4
@@ -44,9 +45,12 @@ _PLAIN = Style()
 
 def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     screen = first_screen(explanation)
-    body = [
-        line for notice in screen.urgent for line in style.labelled("First", _cited(notice.message, notice.evidence))
-    ]
+    deaths: list[str] = []
+    body: list[str] = []
+    for notice in screen.urgent:
+        (deaths if notice.code in _DEATHS else body).extend(
+            style.labelled("First", _cited(notice.message, notice.evidence))
+        )
     for line in screen.lines:
         if not (line.state and style.everything):
             body += _stated(line.label, line.state, line.text, style)
@@ -59,7 +63,13 @@ def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     warnings = [line for notice in screen.warnings for line in style.labelled(_label(notice), notice.message)]
     if not (body or screen.steps or warnings):
         body = list(_verdicts(explanation.verdicts[:1], style))
-    parts = (style.wrap(screen.headline, "", 2) * bool(screen.headline), body, list(_steps(screen, style)), warnings)
+    parts = (
+        deaths,
+        style.wrap(screen.headline, "", 2) * bool(screen.headline),
+        body,
+        list(_steps(screen, style)),
+        warnings,
+    )
     return "\n\n".join("\n".join(part) for part in parts if part)
 
 

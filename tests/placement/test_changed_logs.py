@@ -105,7 +105,7 @@ def test_ik_keeps_a_large_models_prompts_on_the_cpu(explain_text):
     explanation = explain_text(whole)
     assert state(explanation, "prompt_offload") == "dormant below_threshold"
     assert "offload starts at 1,024 tokens" in explanation["prompt_offload"].summary
-    assert (explanation.actions[0].code, explanation.actions[0].args) == ("raise_ubatch", ("-ub", "2048"))
+    assert (explanation.actions[0].code, explanation.actions[0].args) == ("raise_ubatch", ("-ub", "1024"))
     assert explanation.bottlenecks[0].cause == "cpu"
 
 

@@ -50,7 +50,8 @@ def test_a_row_holds_what_explain_says(sweep):
     capture = moetrace.load(root / "mixed-types-flag-true")
     explained, row = moetrace.explain(capture).to_dict(), result.to_dict()["captures"][2]
     assert (row["verdicts"], row["warnings"]) == (explained["verdicts"], explained["warnings"])
-    assert row["settings"] == {"DFLASH_MMID_GROUPED": "true", "DFLASH_MMID_TELEMETRY": "1", "--n-gpu-layers": "99"}
+    flags = {"--ctx-size": "4096", "--flash-attn": "off", "--n-gpu-layers": "99"}
+    assert row["settings"] == {"DFLASH_MMID_GROUPED": "true", "DFLASH_MMID_TELEMETRY": "1"} | flags
     assert (row["executions"], row["expert_gpu_ns"]) == (279, capture.executions["gpu_ns"].sum())
     assert row["gpu_ns"] == capture.kernels["duration_ns"].sum()
     assert (row["prompt_tokens_s"], row["decode_tokens_s"]) == pytest.approx((552 / 0.51953, 10 / 0.0103), abs=0.01)
@@ -65,13 +66,15 @@ def test_the_frame_has_a_column_for_each_setting(sweep):
 def test_the_table_shows_what_differs(sweep):
     lines = repr(Survey(tuple(sweep[1].rows[index] for index in (2, 3, 6, 7)))).splitlines()
     assert [" ".join(line.split()) for line in lines] == [
-        "capture settings grouped cuda_graph executions expert time GPU time prompt t/s decode t/s",
+        "capture settings grouped cuda_graph gpu_experts executions expert time GPU time prompt t/s generation t/s",
         "mixed-types-flag-true DFLASH_MMID_GROUPED=true dormant: flag_off, unsupported_type engaged"
-        " 279 15.0 ms 31.7 ms 1,062.5 970.9",
-        "graphs-disabled GGML_CUDA_DISABLE_GRAPHS=0 engaged dormant: disabled_by_env 279 15.2 ms 32.1 ms 1,163.0 955.1",
-        "alone.log.xz unknown partial: unsupported_type engaged 279 - - 1,248.6 986.2",
+        " engaged 279 15.0 ms 31.7 ms 1,062.5 970.9",
+        "graphs-disabled GGML_CUDA_DISABLE_GRAPHS=0 engaged dormant: disabled_by_env engaged"
+        " 279 15.2 ms 32.1 ms 1,163.0 955.1",
+        "alone.log.xz unknown partial: unsupported_type engaged engaged 279 - - 1,248.6 986.2",
         "",
-        "The same wherever known: NVIDIA H100 80GB HBM3, DFLASH_MMID_TELEMETRY=1, --n-gpu-layers=99",
+        "The same wherever known: NVIDIA H100 80GB HBM3, DFLASH_MMID_TELEMETRY=1, --ctx-size=4096, --flash-attn=off,"
+        " --n-gpu-layers=99",
         "Not read: missing: no such file or folder",
     ]
 

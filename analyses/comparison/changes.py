@@ -45,9 +45,11 @@ def changes(base: Arm, new: Arm, pairs: Mapping[str, tuple[Timing, Timing]]) -> 
     settings = [change for sides in pairs.values() for change in _row_settings(*sides)]
     decisions = list(_row_decisions(pairs))
     if new.part is None:
-        settings = [*_launch_settings(base.frames, new.frames), *settings]
+        printed = {_choice(name) for name, _, _ in settings}
+        launched = _launch_settings(base.frames, new.frames)
+        settings = [*(change for change in launched if _choice(change[0]) not in printed), *settings]
         told = {_option(name) for name, _, _ in settings}
-        told |= {_SAME_CHOICE.get(option, option) for option in told} & {"repack", SPECULATION}
+        told |= set(map(_choice, told)) & {"repack", SPECULATION}
         settings += [change for change in _shared(chosen(base.frames), chosen(new.frames)) if change[0] not in told]
         decisions += _shared(resulting(base.frames), resulting(new.frames))
         decisions += _decisions(_choices(base.frames), _choices(new.frames))
@@ -58,8 +60,12 @@ def changes(base: Arm, new: Arm, pairs: Mapping[str, tuple[Timing, Timing]]) -> 
 def choices_made(changed: pl.DataFrame) -> list[str]:
     """The distinct things that the changed settings amount to."""
     names = changed.filter(pl.col("kind") == SETTING)["name"]
-    choices = dict.fromkeys(_SAME_CHOICE.get(option, option) for option in map(_option, names))
+    choices = dict.fromkeys(map(_choice, names))
     return [choice for choice in choices if choice != "load mode" or "repack" not in choices]  # -rtr turns mmap off
+
+
+def _choice(name: str) -> str:
+    return _SAME_CHOICE.get(_option(name), _option(name))
 
 
 def _option(name: str) -> str:

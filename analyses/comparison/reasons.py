@@ -27,6 +27,7 @@ _PART = 0.2  # of the difference, to be named
 def reasons(base: Arm, new: Arm, rows: pl.DataFrame, changed: pl.DataFrame) -> Iterator[str]:
     before, after = phases(base.frames), phases(new.frames)
     changes = {name: values for name, *values in changed.select("name", "base", "new").rows()}
+    uploads = all(read_run(arm.frames).options.op_offload is not False for arm in (base, new))
     suspected = defaultdict(list)
     for phase, subject in _SUBJECTS.items():
         moved = rows.filter(pl.col("reading").str.contains("faster|slower"), phase=phase)["speedup"].log()
@@ -35,9 +36,14 @@ def reasons(base: Arm, new: Arm, rows: pl.DataFrame, changed: pl.DataFrame) -> I
         rates = [costs[phase].tps or 0 if phase in costs else 0 for costs in (before, after)]
         if all(rates) and log(rates[1] / rates[0]) / largest > 0.5:
             yield f"Why, in {subject}: {'; '.join(_measured(before[phase], after[phase]))}."
-        elif read_run(base.frames).placement.some_on_host and (likely := list(_likely(phase, largest > 0, changes))):
+        elif _is_hybrid(base, new) and (likely := list(_likely(phase, largest > 0, changes, uploads))):
             suspected["; ".join(likely)].append(subject)
     yield from (f"Likely why, in {listed(subjects)}: {text}." for text, subjects in suspected.items())
+
+
+def _is_hybrid(*arms: Arm) -> bool:
+    runs = [read_run(arm.frames) for arm in arms]
+    return all(run.gpus != () for run in runs) and any(run.placement.some_on_host for run in runs)
 
 
 def token_ns(cost: PhaseCost, cause: Cause) -> float:
@@ -67,7 +73,7 @@ def _uploads(before: PhaseCost, after: PhaseCost) -> str:
     )
 
 
-def _likely(phase: Phase, faster: bool, changes: dict[str, list[str]]) -> Iterator[str]:
+def _likely(phase: Phase, faster: bool, changes: dict[str, list[str]], uploads: bool) -> Iterator[str]:
     """Only a change that pulls the way that the speed went."""
 
     def grew(name: str) -> bool | None:
@@ -79,6 +85,8 @@ def _likely(phase: Phase, faster: bool, changes: dict[str, list[str]]) -> Iterat
     if phase != "prompt":
         if (drafts := changes.get(SPECULATION)) and (drafts[1] == "on") is not faster:
             yield "speculation costs more than it saves, since each drafted token reads its own experts on the CPU"
+        return
+    if not uploads:
         return
     memories = changes.get(HOST_MEMORY, [None, None])
     if memories[faster] == "pinned" and memories[not faster] in ("mapped", "pageable"):

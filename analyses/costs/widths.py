@@ -116,7 +116,7 @@ def conclusions(frames: Frames) -> Conclusions:
         message = (
             f"No width cliff among the widths measured, {measured['width'].min()!s} to {measured['width'].max()!s}."
         )
-        findings.append(Finding("no_width_cliff", message, notable=alone))
+        findings.append(Finding("no_width_cliff", message, notable=alone and not on_host))
     drafts = _step_times(measured).drop_nulls("break_even_tokens").filter(pl.col("width").is_between(2, WIDEST_DRAFT))
     for rank, sweep in enumerate(drafts.partition_by("sweep")):
         findings.append(_break_even_finding(sweep, named, notable=alone and rank < 2))

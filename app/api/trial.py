@@ -1,25 +1,27 @@
 """What a trial's recordings show: each arm against the plain command, and the winner."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from math import exp
+from math import prod
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from moetrace.analyses.comparison import Arm as Side
 from moetrace.analyses.comparison import compare_arms
+from moetrace.analyses.prediction import predictor
 from moetrace.api.comparison import Comparison
 from moetrace.api.explanation import explain
 from moetrace.loading import load
 from moetrace.rules.errors import InputError
-from moetrace.rules.flags import with_flags
+from moetrace.rules.flags import BY_SPELLING, pick_flags, read_flags, with_flags
+from moetrace.rules.flags.wishes import Wish
 from moetrace.trial.arms import Arm
 from moetrace.trial.folder import Entry, open_trial
 
 SCHEMA_VERSION = 1
 MOST_ACTIONS = 4
 
+_LEVEL = 0.02
 _KNOWN_BY_DESIGN = ("several_differences", "no_difference", "environment_unknown")
 
 
@@ -32,28 +34,26 @@ class Trial:
     complete: bool
     comparison: Comparison | None
 
-    def rows(self, arm: Arm) -> pl.DataFrame:
-        return self.comparison.rows.filter(arm=arm.name) if self.comparison else pl.DataFrame()
+    def rows(self, arm: Arm) -> list[dict[str, Any]]:
+        return self.comparison.rows.filter(arm=arm.name).to_dicts() if self.comparison else []
 
-    def speedup(self, arm: Arm, phase: str) -> float | None:
-        """The geometric mean of the phase's tests."""
-        rows = self.rows(arm)
-        logs = rows.filter(phase=phase)["speedup"].log() if rows.height else ()
-        return exp(sum(logs) / len(logs)) if len(logs) else None
+    def speedup(self, arm: Arm, phase: str | None) -> float | None:
+        """Of all the phase's tests together."""
+        rows = [row for row in self.rows(arm) if row["phase"] == phase and row["base_ns"]]
+        return sum(row["base_ns"] for row in rows) / sum(row["new_ns"] for row in rows) if rows else None
 
-    def winner(self, phases: tuple[str, ...] = ("prompt", "generation")) -> Arm | None:
+    def winner(self, phases: tuple[str | None, ...] = ("prompt", "generation", None)) -> Arm | None:
         """Of the arms that are faster in some test, the one with the largest product of the phases' speed-ups."""
         ran = [entry.arm for entry in self.entries if entry.runs and not entry.failure]
         scores = [(self._score(arm, phases), arm) for arm in ran]
         score, arm = max(scores, key=lambda scored: scored[0], default=(0, None))
         return arm if score > 1 else ran[0] if ran and not self.entries[0].runs else None
 
-    def _score(self, arm: Arm, phases: tuple[str, ...]) -> float:
-        rows = self.rows(arm).to_dicts()
-        if not any(row["reading"].startswith("faster") and row["phase"] in (*phases, None) for row in rows):
+    def _score(self, arm: Arm, phases: tuple[str | None, ...]) -> float:
+        rows = self.rows(arm)
+        if not any(row["reading"].startswith("faster") and row["phase"] in phases for row in rows):
             return 0
-        by_phase = [self.speedup(arm, phase) or 1 for phase in phases]
-        return float(pl.Series(by_phase).product())
+        return prod(self.speedup(arm, phase) or 1 for phase in phases)
 
     def to_dict(self) -> dict[str, Any]:
         """What `moetrace trial --json` prints."""
@@ -84,13 +84,15 @@ class Trial:
             "out_of_memory": entry.out_of_memory,
             "failed_run": entry.failed_run,
             "headline": self.comparison.headline(arm.name) if self.comparison and compared else None,
-            "rows": self.rows(arm).to_dicts(),
+            "rows": self.rows(arm),
         }
 
 
 def read_trial(folder: Path) -> Trial:
     stored = open_trial(folder)
     sides = [side for entry in stored.entries if (side := _side(folder, entry))]
+    if stored.entries[0].runs:
+        _predict(sides[0], stored.entries[1:])
     comparison = None
     if len(sides) > 1:
         outcome = compare_arms(sides[0], sides[1:])
@@ -106,10 +108,28 @@ def advised_arms(recording: Path) -> list[Arm]:
     arms, together = [], Arm()
     for action in actions[:MOST_ACTIONS]:
         bounds = {str(action.phase): (action.low, action.high)} if action.phase and action.low and action.high else {}
-        arms.append(Arm(action.args, action.env, action.drop, action.code, bounds))
+        replaced = {setting.flag.option for setting in pick_flags(action.args)}
+        drop = tuple(
+            name for name in action.drop if name not in BY_SPELLING or BY_SPELLING[name].option not in replaced
+        )
+        arms.append(Arm(action.args, action.env, drop, action.code, bounds))
         args = tuple(with_flags(together.args, action.args))
-        together = Arm(args, together.env | action.env, tuple(dict.fromkeys(together.drop + action.drop)))
-    return list({arm.name: arm for arm in reversed([*arms, together] if arms else [])}.values())[::-1]
+        together = Arm(args, together.env | action.env, tuple(dict.fromkeys(together.drop + drop)))
+    return [*arms, together] if arms and together.name not in {arm.name for arm in arms} else arms
+
+
+def _predict(plain: Side, entries: Sequence[Entry]) -> None:
+    """From the plain command's first run alone, for the arms that `explain` gave no range and whose flags it knows."""
+    model = predictor(plain.frames)
+    for entry in entries:
+        arm = entry.arm
+        if not (arm.predicted or read_flags(arm.words()).unknown):
+            gain = model.gain(Wish(arm.args, arm.env, arm.drop))
+            ranges = {"prompt": gain.prompt, "generation": gain.generation}
+            moving = {
+                phase: (one.low, one.high) for phase, one in ranges.items() if one and abs(one.likely - 1) > _LEVEL
+            }
+            entry.arm = replace(arm, predicted=moving)
 
 
 def _side(folder: Path, entry: Entry) -> Side | None:

@@ -34,6 +34,8 @@ def _outcome(trial: "Trial") -> Iterator[str]:
         yield "**Nothing to try:** `explain` has no change of flags for this command. Name your own with `--arm`."
     elif trial.comparison and trial.comparison.rows.height:
         yield "**No winner:** no arm is clearly faster than the plain command."
+        if trial.comparison.rows.filter(reading="inconclusive").height:
+            yield "More runs (`--repeat`) may tell."
     else:
         yield "**No winner:** there are no two arms with speeds to compare."
     for phase, subject in _PHASES.items():

@@ -29,9 +29,11 @@ class Arm:
     @property
     def name(self) -> str:
         """As `--arm` takes it."""
-        variables = (f"{name}={value}" for name, value in self.env.items())
-        words = [*variables, *self.args, *(word for name in self.drop for word in (DROP, name))]
+        words = [*self.words(), *(word for name in self.drop for word in (DROP, name))]
         return " ".join(shlex.quote(word) if _SPECIAL.search(word) else word for word in words) or PLAIN
+
+    def words(self) -> list[str]:
+        return [*(f"{name}={value}" for name, value in self.env.items()), *self.args]
 
     def command(self, program: Program) -> list[str]:
         args = program.spelled(self.args)

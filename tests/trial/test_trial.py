@@ -1,6 +1,7 @@
 """Trials of real llama.cpp builds, and of a script for what those cannot be made to do."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -62,14 +63,14 @@ def wait_until(test):
 
 def test_arms_take_turns_and_failures_are_results(cli, script):
     outcome = cli(
-        "trial", *arms("MS=50 --fast", "--oom", "--crash", "--hang"), "--timeout", 1, "--out", "t", "--", script
+        "trial", *arms("MS=50 --fast", "--oom", "--crash", "--hang"), "--timeout", 3, "--out", "t", "--", script
     )
     assert outcome.status == 0
     assert (script.parent / "order").read_text().split("\n") == [
         *("", "--fast", "--oom", "--crash", "--hang", "--fast", "", "", "--fast", "")
     ]
     assert outcome.out.startswith("**Winner:** `MS=50 --fast`")
-    for words in ("Prompts: 2.00x as fast", "ran out of memory", "crashed (Aborted)", "did not end within 1 s"):
+    for words in ("Prompts: 2.00x as fast", "ran out of memory", "crashed (Aborted)", "did not end within 3 s"):
         assert words in outcome.out
     assert "run 1 of 15: plain" in outcome.err
     assert not running(script)
@@ -92,6 +93,22 @@ def test_recording_needs_no_polars(cli, script):
     command = [sys.executable, "-c", WITHOUT_POLARS, "trial", "--arm", "MS=200", "--out", "t", "--", script]
     assert "moetrace compare t" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert cli("compare", "t").out.startswith("**No winner:** no arm is clearly faster")
+
+
+def test_without_arms_it_tries_the_advice(cli, tmp_path, log_text):
+    """The program prints the log of the real run that has its flags."""
+    for name in ("host-experts", "host-experts-pinned"):
+        (tmp_path / name).write_text(log_text(name))
+    (program := tmp_path / "program").write_text(
+        f'#!/bin/sh\ncase "$*" in *none*) cat {tmp_path}/*-pinned;; *) cat {tmp_path}/host-experts;; esac >&2\n'
+    )
+    program.chmod(0o755)
+    outcome = cli("trial", "--repeat", 1, "--json", "--out", tmp_path / "t", "--", program, "--n-cpu-moe", 8)
+    answer = json.loads(outcome.out)
+    advised = json.loads(cli("explain", tmp_path / "t/plain-explained", "--json").out)["actions"]
+    assert [arm["args"] for arm in answer["arms"]][: len(advised)] == [action["args"] for action in advised]
+    outcome = cli("trial", "--arm", "-lm none", "--repeat", 1, "--out", tmp_path / "u", "--", program, "--n-cpu-moe", 8)
+    assert re.search(r"Predicted for prompts [\d.]+x to [\d.]+x, measured \d", outcome.out)
 
 
 def test_a_folder_in_use_is_left_alone(cli, script):

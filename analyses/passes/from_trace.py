@@ -20,30 +20,45 @@ def measured(work: Work, found: pl.DataFrame, starts: pl.Series, api_calls: pl.D
     rows = pl.DataFrame({"first": starts, "stop": stops, "pid": work.at("pid", starts)}).with_row_index("row")
     owner = pl.repeat(0, work.rows.height, dtype=pl.UInt32, eager=True).scatter(starts[1:], 1).cum_sum()
     opening = found.select("pid", "opened_ns", "opening_bytes", "smallest_input", "inputs", "embeds", first="position")
-    closing = found.select("pid", "read_bytes", "read_ns", "read_stream", "downloaded_ns", stop="position")
-    inner = found.filter(pl.col("follows_work", "precedes_work").pipe(pl.all_horizontal))
-    inner = inner.filter(~pl.col("position").is_in(starts.implode()))
+    closing = found.select("pid", pl.col("^(read|download).*$"), stop="position")
+    inner = found.filter("follows_work", "precedes_work", ~pl.col("position").is_in(starts.implode()))
     inner = inner.with_columns(row=owner.gather(inner["position"]))
     rows = rows.join(opening, on=("pid", "first"), how="left").join(closing, on=("pid", "stop"), how="left")
-    rows = rows.sort("row").with_columns(starts_on_cpu=pl.col("embeds").eq_missing(False))
-    uses_cpu = inner["downloads"].sum() or rows["starts_on_cpu"].any()
+    rows = rows.sort("row").with_columns(
+        starts_on_cpu=pl.col("embeds").eq_missing(False),
+        ends_on_cpu=(pl.col("downloads").fill_null(0) > 0) & (pl.count("read_bytes").over("pid") == 0),
+        loaded=pl.col("inputs").fill_null(0) > _MOST_INPUTS,
+    )
+    uses_cpu = inner["downloads"].sum() or (rows["ends_on_cpu"] | (rows["starts_on_cpu"] & ~rows["loaded"])).any()
     host = HostTime(api_calls if uses_cpu else api_calls.clear())
     for part in (_kernels(work, owner), _transfers(work, inner, host), _first_uses(work, found, owner)):
         rows = rows.join(part, on="row", how="left", maintain_order="left")
         rows = rows.with_columns(pl.col(set(part.columns) - {"stream"}).fill_null(strategy="zero"))
+    rows = rows.with_columns(
+        *_shapes(work, rows), stream=pl.coalesce("read_stream", "stream"), mode=_mode(work, rows, HostCalls(api_calls))
+    )
+    return _with_outer_splits(rows, host)
 
-    # Layers that -ngl leaves on the CPU come before the first CUDA call, as does the preparation of the graph.
-    lead_ns = pl.when("starts_on_cpu").then(host.last_stretch(rows["pid"], rows["opened_ns"].fill_null(0))).fill_null(0)
-    loaded = pl.col("inputs").fill_null(0) > _MOST_INPUTS
-    lead_ns = pl.when(loaded).then(0).otherwise(lead_ns)
+
+def _with_outer_splits(rows: pl.DataFrame, host: HostTime) -> pl.DataFrame:
+    """The layers that -ngl leaves on the CPU come before the first CUDA call, and an output layer there after the last.
+
+    The first stretch also holds the preparation of the graph.
+    """
+    lead = host.stretch(rows["pid"], rows["opened_ns"], after=False)
+    tail = host.stretch(rows["pid"], rows["downloaded_ns"], after=True)
+    leads = pl.col("starts_on_cpu") & ~pl.col("loaded")
+    is_next_lead = leads.shift(-1, fill_value=False) & tail["end_ns"].eq_missing(lead["end_ns"].shift(-1))
+    trails = pl.col("ends_on_cpu") & ~is_next_lead
+    lead_ns, tail_ns = (leads * lead["length"].fill_null(0)), (trails * tail["length"].fill_null(0))
     return rows.with_columns(
-        *_shapes(work, rows),
-        loaded=loaded,
         start_ns=pl.coalesce("opened_ns", "start_ns") - lead_ns,
-        end_ns=pl.max_horizontal("end_ns", "read_ns"),
-        cpu_ns=pl.col("cpu_ns") + lead_ns,
-        stream=pl.coalesce("read_stream", "stream"),
-        mode=_mode(work, rows, HostCalls(api_calls)),
+        end_ns=pl.max_horizontal("end_ns", "read_ns", pl.when(tail_ns > 0).then(tail["end_ns"])),
+        cpu_ns=pl.col("cpu_ns") + lead_ns + tail_ns,
+        cpu_splits=pl.col("cpu_splits") + leads + pl.col("ends_on_cpu"),
+        cpu_expert_layers=pl.col("cpu_expert_layers") + (pl.col("ends_on_cpu") & (pl.col("downloads") > 1)),
+        read_bytes=pl.when("ends_on_cpu").then("download_bytes").otherwise("read_bytes"),
+        outputs=pl.col("outputs").fill_null(pl.when("ends_on_cpu", pl.col("width") == 1).then(1)),
     )
 
 
@@ -75,13 +90,15 @@ def _transfers(work: Work, inner: pl.DataFrame, host: HostTime) -> pl.DataFrame:
     weights = ~on_cpu & ~pl.col("crosses_gpus") & pl.col("stream").eq_missing(work.at("stream", at - 1))
     # Before b6220, and with ik's -no-ooae, whole expert tensors are copied like any other input.
     whole = weights & (router > work.last("norm", at)) & (pl.col("largest_input") >= _WHOLE_TENSOR_BYTES)
-    whole = (whole & (pl.col("upload_bytes").sum().over("row") == 0)).fill_null(False)
+    # Experts on the CPU need the activations and the router's ids.
+    runs_experts = (pl.col("downloads") >= 2) & (hidden | (router > work.last("rope", at)))
+    # If the routed experts came another way, these are shared ones.
+    whole &= (pl.col("upload_bytes").sum().over("row") == 0) & ~pl.col("runs_experts").any().over("layer")
+    whole = whole.fill_null(False)
+    inner = inner.with_columns(layer=pl.when(hidden).then(at).otherwise(router), runs_experts=runs_experts)
     rows = inner.with_columns(
-        layer=pl.when(hidden).then(at).otherwise(router),
         cpu_ns=on_cpu * host_ns,
         cpu_splits=on_cpu,
-        # Experts on the CPU need the activations and the router's ids.
-        runs_experts=(pl.col("downloads") >= 2) & (hidden | (router > work.last("rope", at))),
         upload_bytes=pl.col("upload_bytes") + whole * pl.col("input_bytes"),
         upload_ns=pl.col("upload_ns") + whole * pl.col("input_ns"),
         pageable_bytes=pl.col("pageable_bytes") + whole * pl.col("pageable_input_bytes"),

@@ -10,7 +10,8 @@ from moetrace.analyses.executions.host_calls import launch_key
 from moetrace.analyses.passes.work import Work
 
 _SMALLEST_EXPERT_BYTES = 32 * 1024  # ik uploads a small table of pointers before each graph
-_SPLIT_GAP_NS = 1_000_000  # between the copies of one split the host only waits for them
+_SPLIT_GAP_NS = 200_000  # between the copies of one split the host only waits for them
+_USUAL_INPUTS = 12
 _END = pl.col("start_ns") + pl.col("duration_ns")
 
 
@@ -20,7 +21,7 @@ def handovers(work: Work, copies: pl.DataFrame) -> pl.DataFrame:
     rows = _with_roles(work, copies)
     is_input, is_upload = role == "input", role == "upload"
     # The copies that load a model or restore a cache come before those of a split, with nothing else between.
-    pause = pl.col("start_ns") - _END.shift() > _SPLIT_GAP_NS
+    pause = (pl.col("start_ns") - _END.shift() > _SPLIT_GAP_NS) & (is_input.sum().over("position") > _USUAL_INPUTS)
     resumes = is_input & (pause | ~is_input.shift(fill_value=False) | (pl.col("position").diff() != 0)).fill_null(True)
     rows = rows.with_columns(
         opened_ns=pl.when(resumes).then("start_ns"),
@@ -38,6 +39,7 @@ def handovers(work: Work, copies: pl.DataFrame) -> pl.DataFrame:
         largest_input=pl.max("input_bytes"),
         pageable_input_bytes=(size * (is_input & pl.col("pageable"))).sum(),
         downloads=(role == "download").sum(),
+        download_bytes=pl.when(role == "download").then(size).max(),
         downloaded_ns=pl.when(role == "download").then(_END).max(),
         read_bytes=pl.when(role == "readback").then(size).max(),
         read_ns=pl.when(role == "readback").then(_END).max(),

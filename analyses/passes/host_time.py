@@ -27,8 +27,10 @@ class HostTime:
             return end_ns - start_ns
         return self._until(self._axis(pids, end_ns)) - self._until(self._axis(pids, start_ns))
 
-    def last_stretch(self, pids: pl.Series, before_ns: pl.Series) -> pl.Series:
-        """The length of the last long stretch that ends before each time; null where there is none."""
+    def stretch(self, pids: pl.Series, times: pl.Series, *, after: bool) -> pl.DataFrame:
+        """The last long stretch that ends by each time, or the first that ends after it: its `length` and `end_ns`."""
         long = self._calls.filter(pl.col("gap") > _LONG_NS, pl.col("gap") < _PROCESS_NS // 2)
-        padded = pl.concat([pl.Series([None], dtype=pl.Int64), long["gap"]])
-        return padded.gather(long["start"].search_sorted(self._axis(pids, before_ns), "right"))
+        padded = pl.concat([long.clear(1), long, long.clear(1)])
+        found = padded[long["start"].search_sorted(self._axis(pids, times.fill_null(0)), "right") + after]
+        end_ns = pl.col("start") - self._axis(pids, times) + times
+        return found.select(length=pl.when(end_ns.abs() < _PROCESS_NS // 2).then("gap"), end_ns=end_ns)

@@ -24,7 +24,21 @@ def test_the_output_layer_on_the_cpu(name, traced, changed):
     """Then the last hidden state leaves as any split's result does."""
     capture = traced(name)
     copies = capture.copies.with_columns(stream=pl.when(LOGITS).then(copy_stream(capture)).otherwise("stream"))
-    assert changed(capture, copies=copies).passes[SHAPE].equals(capture.passes[SHAPE])
+    found = changed(capture, copies=copies).passes
+    assert found[SHAPE].equals(capture.passes[SHAPE])
+    assert found.filter(draft=False)["phase"].equals(capture.passes.filter(draft=False)["phase"])
+
+
+def test_an_output_layer_on_the_cpu_is_timed(traced, changed):
+    """Two milliseconds are put in after the last download of one pass."""
+    capture = traced("ik-cpu-experts")
+    copies = capture.copies.with_columns(stream=pl.when(LOGITS).then(copy_stream(capture)).otherwise("stream"))
+    calls, last = capture.api_calls, copies.filter(LOGITS).row(5, named=True)
+    resumes = calls.filter(pl.col("correlation_id") > last["correlation_id"])["start_ns"][1]
+    later = pl.col("start_ns") + 2_000_000 * (pl.col("start_ns") >= resumes)
+    frames = {"kernels": capture.kernels, "copies": copies, "api_calls": calls}
+    found = changed(capture, **{name: frame.with_columns(later) for name, frame in frames.items()}).passes
+    assert found["cpu_ns"][6] - capture.passes["cpu_ns"][6] == pytest.approx(2_000_000, rel=0.05)
 
 
 @pytest.mark.parametrize("name", ["quiet", "ik-cpu-experts"])

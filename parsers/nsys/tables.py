@@ -12,6 +12,8 @@ from moetrace.rules.errors import InputError
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 _SIGN_TABLES = {"StringIds", "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME", "NVTX_EVENTS"}
+# In a Parquet footer: a column's converted and logical type, from UTF8 to BSON, and the key of Arrow's own schema.
+_TEXT_ANNOTATIONS = {b"\x25\x00\x4c\x1c\x00\x00": b"\x25\x28\x4c\xdc\x00\x00", b"ARROW:schema": b"ARROW:unused"}
 
 
 class Tables(ABC):
@@ -103,31 +105,30 @@ class ParquetTables(Tables):
         return any((folder / f"{table}.parquet").is_file() for table in _SIGN_TABLES)
 
     def _columns(self) -> dict[str, set[str]]:
-        import pyarrow.parquet as parquet  # polars refuses a whole file for one byte that is not UTF-8
-
         columns = {}
         for file in self.path.glob("*.parquet"):
             with _opened_parquet(file) as stream:
-                columns[file.stem] = set(parquet.read_schema(stream).names)
+                columns[file.stem] = set(pl.read_parquet_schema(stream))
         return columns
 
     def _read(self, table: str, numbers: list[str], texts: list[str]) -> pl.DataFrame:
-        import pyarrow.parquet as parquet
-
         with _opened_parquet(self.path / f"{table}.parquet") as stream:
-            rows = parquet.ParquetFile(stream).read([*numbers, *texts])
-            columns = {
-                name: rows[name].cast("large_binary") if name in texts else rows[name] for name in rows.column_names
-            }
-        return pl.DataFrame([pl.Series(name, column) for name, column in columns.items()])
+            return pl.read_parquet(_texts_as_bytes(stream.read()) if texts else stream, columns=[*numbers, *texts])
+
+
+def _texts_as_bytes(parquet: bytes) -> bytes:
+    """nsys stores text unchecked, and polars refuses a whole column of text for one byte that is not UTF-8."""
+    start = max(len(parquet) - 8 - int.from_bytes(parquet[-8:-4], "little"), 0)
+    footer = parquet[start:]
+    for as_text, as_bytes in _TEXT_ANNOTATIONS.items():
+        footer = footer.replace(as_text, as_bytes)
+    return parquet[:start] + footer
 
 
 @contextmanager
 def _opened_parquet(file: Path) -> Iterator[BinaryIO]:
-    from pyarrow import ArrowException
-
     with file.open("rb") as stream:
         try:
             yield stream
-        except (ArrowException, OSError) as error:
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             raise InputError(file, "the Parquet file is cut short or damaged") from error

@@ -2,11 +2,13 @@ import hashlib
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 import moetrace
+from moetrace.parsers.nsys.program import find_nsys
 
 THREAD = (1 << 48) | (77 << 24) | 5
 
@@ -121,3 +123,10 @@ def test_a_foreign_database(cli, tmp_path):
     result = cli("explain", edit(tmp_path / "notes.db", "CREATE TABLE notes (text)"))
     assert result.status == 2
     assert "notes.db: not an Nsight Systems export" in result.err
+
+
+@pytest.mark.parametrize("named", ["./nsys", Path("./nsys")])
+def test_nsys_in_the_current_folder(named, tmp_path, monkeypatch):
+    (tmp_path / "nsys").touch(mode=0o755)
+    monkeypatch.chdir(tmp_path)
+    assert find_nsys(named) == tmp_path / "nsys"

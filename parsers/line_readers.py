@@ -6,7 +6,7 @@ from typing import Protocol
 import polars as pl
 
 from moetrace.parsers import cache_log, moe_cache, probe, signs, startup
-from moetrace.parsers.log import messages
+from moetrace.parsers.log import json_lines, messages
 
 
 class LineReader(Protocol):
@@ -27,7 +27,7 @@ class LineReader(Protocol):
         """`lines` has `file`, `line` and `text`, in the order of the logs. It is never empty."""
 
 
-LINE_READERS: tuple[LineReader, ...] = (messages, cache_log, moe_cache, signs, startup, probe)
+LINE_READERS: tuple[LineReader, ...] = (messages, json_lines, cache_log, moe_cache, signs, startup, probe)
 
 MARKERS = tuple(dict.fromkeys(marker for reader in LINE_READERS for marker in reader.MARKERS))
 SIGNS = "|".join(f"(?:{reader.SIGNS})" for reader in LINE_READERS)

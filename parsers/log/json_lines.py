@@ -1,53 +1,97 @@
-"""The JSON Lines telemetry of the instrumented kernels, read as the text lines that it stands for."""
+"""The JSON Lines of the instrumented kernels: records of telemetry, and a line reader for the few others."""
 
 import json
 import re
-import shlex
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
-MARKER = r'\{\s*"moetrace"\s*:'
+from moetrace.parsers import schemas
+from moetrace.parsers.log import telemetry
+from moetrace.parsers.schemas import conform
+from moetrace.rules.environment import affects_dispatch
+
 VERSION = 1
+MARKERS = ('"moetrace"',)
+SIGNS = r'\{\s*"moetrace"\s*:'
+SCHEMAS = {name: schemas.SCHEMAS[name] for name in ("graph_messages", "facts", "devices", "settings")}
 
-# A record exactly as the kernels write it, which needs no JSON parser.
-_PLAIN = r'\{"moetrace": 1(, "event": "(?:graph|dispatch|mmvq)"(?:, "[a-z0-9_]+": (?:[0-9]+|"[A-Za-z0-9_.,-]*"))*)\}$'
-_PUNCTUATION = {', "': " ", '": ': "=", '"': ""}
-
-
-def as_text(lines: pl.Series) -> pl.Series:
-    pairs = lines.str.extract(_PLAIN).str.replace_many(_PUNCTUATION, leftmost=True)
-    lines = ("[dflash-mmid]" + pairs).fill_null(lines).alias(lines.name)
-    others = lines.str.contains(MARKER).arg_true()
-    return lines.scatter(others, [_of_record(line) for line in lines.gather(others)]) if len(others) else lines
-
-
-def _of_record(line: str) -> str:
-    """A record that cannot be read becomes a bare tag, so that it is counted with the unread lines."""
-    try:
-        start = re.search(MARKER, line)
-        record, _ = json.JSONDecoder().raw_decode(line, start.start() if start else 0)
-        text = _text(record) if record.pop("moetrace") == VERSION else "[dflash-mmid]"
-        return text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return "[dflash-mmid]"
+_NOT_TELEMETRY = rf'{SIGNS}\s*{VERSION}\s*,\s*"event"\s*:\s*"(?:device|settings|warmup)".*\}}'
+_RAW = pl.Schema(
+    dict.fromkeys(("name", *(f"raw_{key}" for key in telemetry.FIELDS), "extra"), pl.String())
+    | {"trailing_text": pl.Boolean()}
+)
+_LARGEST = 2**31
 
 
-def _text(record: dict[str, Any]) -> str:
-    event = record.pop("event")
-    if event == "settings":
-        return "moetrace: settings " + shlex.join(f"{name}={value}" for name, value in record["settings"].items())
-    if event == "warmup":
-        return f"ggml_backend_cuda_graph_compute: CUDA graph warmup {record['state']}"
-    if event == "device":
-        major, minor = divmod(record["cc"] // 10, 10)
-        memory = f", VRAM: {record['vram_mib']} MiB" if "vram_mib" in record else ""
-        return f"  Device {record['device']}: {record['name']}, compute capability {major}.{minor}{memory}"
-    fields = (f"{key}={_value(value)}" for key, value in record.items() if value is not None)
-    return f"[dflash-mmid] event={event} {' '.join(fields)}"
+def is_telemetry(lines: pl.Series) -> pl.Series:
+    """A record that cannot be read counts, so that it is reported with the unread lines."""
+    return lines.str.contains(SIGNS) & ~lines.str.contains(_NOT_TELEMETRY)
 
 
-def _value(value: object) -> object:
+def bodies(lines: pl.Series) -> pl.Series:
+    """Each record without its closing brace, so that its last keys come off as a text line's do. A cut one is `{`."""
+    if lines.str.starts_with('{"moetrace"').all() and lines.str.ends_with("}").all():
+        return lines.str.strip_suffix("}")
+    return lines.str.extract(rf"({SIGNS}.*)\}}").fill_null("{")
+
+
+def parse_bodies(distinct: pl.Series) -> pl.DataFrame:
+    """As `telemetry.parse`."""
+    return telemetry.typed(pl.DataFrame([_raw(_record(body + "}")) for body in distinct], _RAW).with_row_index("body"))
+
+
+def _raw(record: dict[str, Any]) -> dict[str, object]:
+    values = {key: _text(value) for key, value in record.items() if value is not None}
+    name = values.pop("name", None)
+    known = {f"raw_{key}": values.pop(key) for key in telemetry.FIELDS if key in values}
+    extra = " ".join(f"{_text(key)}={value}" for key, value in values.items())
+    return {"name": name, **known, "extra": extra or None, "trailing_text": False}
+
+
+def _text(value: object) -> str:
     if isinstance(value, list):
-        return ",".join(value) or "none"
-    return int(value) if isinstance(value, bool) else value
+        return ",".join(map(_text, value)) or "none"
+    return str(int(value) if isinstance(value, bool) else value).encode(errors="replace").decode()
+
+
+def _record(line: str) -> dict[str, Any]:
+    """Empty if it is damaged, or of another version."""
+    start = re.search(SIGNS, line)
+    try:
+        record: dict[str, Any] = json.JSONDecoder().raw_decode(line, start.start() if start else 0)[0]
+        return record if record.pop("moetrace") == VERSION else {}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return {}
+
+
+def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """The rows that the text lines on warm-up, device and settings give."""
+    state = pl.col("text").str.extract(r'"event"\s*:\s*"warmup".*"state"\s*:\s*"(complete|reset)"')
+    warm_ups = lines.select("file", "line", kind="warmup_" + state, detail=state).drop_nulls()
+    announced = lines.filter(state.is_null()).unique("text", maintain_order=True)["text"]
+    records = [record for record in map(_record, announced) if record]
+    known = lines.filter(pl.col("text").str.contains(r'"event"\s*:\s*"settings"'))
+    frames = {
+        "graph_messages": warm_ups,
+        "facts": known.select("file", "line", name=pl.lit("environment_known")),
+        "devices": pl.DataFrame([row for record in records for row in _device(record)]),
+        "settings": pl.DataFrame([row for record in records for row in _settings(record)]),
+    }
+    return {name: conform(frame, SCHEMAS[name]) for name, frame in frames.items()}
+
+
+def _device(record: dict[str, Any]) -> Iterator[dict[str, object]]:
+    device, cc, mib = (
+        value if isinstance(value, int) and 0 <= value < _LARGEST else None
+        for value in map(record.get, ("device", "cc", "vram_mib"))
+    )
+    if record.get("event") == "device" and device is not None and "name" in record:
+        yield {"device": device, "name": _text(record["name"]), "cc": cc, "memory_bytes": mib and mib << 20}
+
+
+def _settings(record: dict[str, Any]) -> Iterator[dict[str, object]]:
+    if isinstance(settings := record.get("settings"), dict):
+        kept = filter(affects_dispatch, settings)
+        yield from ({"name": _text(name), "value": _text(settings[name]), "source": "log"} for name in kept)

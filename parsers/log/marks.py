@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from moetrace.parsers.log import telemetry
+from moetrace.parsers.log import json_lines, telemetry
+from moetrace.parsers.log.per_line_keys import VARYING
 from moetrace.parsers.log.telemetry import PER_LINE_KEYS, USUAL_NAME
 from moetrace.rules.ggml_types import TYPES
 
@@ -27,18 +28,21 @@ def parse(tagged: pl.DataFrame) -> Telemetry:
     parsed = pl.concat(map(_parsed, batches))
     tagged = tagged.with_columns(pl.col("body").to_physical())
 
-    # Bodies that differ only in spacing or wrapping are one kind.
-    fields = [field for field in ("name", *telemetry.FIELDS, "extra") if field not in PER_LINE_KEYS]
+    # Bodies that differ only in spacing, wrapping or unknown keys are one kind.
+    fields = [field for field in ("name", *telemetry.FIELDS) if field not in PER_LINE_KEYS]
     readable = parsed.filter(pl.col("cause").is_null())
     kinds = readable.select(fields).unique(maintain_order=True)
     kind_of_body = readable.join(kinds.with_row_index("kind"), on=fields, nulls_equal=True, maintain_order="left")
-    inside_body = [key for key in PER_LINE_KEYS if kind_of_body[key].count()]
+    inside_body = [key for key in (*PER_LINE_KEYS, "extra") if kind_of_body[key].count()]
     marks = _looked_up(tagged, kind_of_body.select("body", "kind", *inside_body))
     for key in inside_body:
         if f"{key}_right" in marks:
             marks = marks.with_columns(pl.coalesce(key, f"{key}_right")).drop(f"{key}_right")
     odd = _looked_up(tagged.select("line", "body"), parsed.filter("doubtful").select("body", "cause"))
     doubtful = pl.concat([odd["line"], _with_stray_words(marks, kinds)])
+    if VARYING in marks:
+        extra = pl.concat_str(pl.col("^extra$"), VARYING, separator=" ", ignore_nulls=True)
+        marks = marks.with_columns(extra=extra.replace("", None)).drop(VARYING)
     if "step" in marks and marks["step"].has_nulls():  # our own lines end with it
         own = kinds["layer"].is_not_null().gather(marks["kind"]) | (marks["step"].null_count() < marks["step"].count())
         doubtful = pl.concat([doubtful, marks.filter(own, pl.col("step").is_null())["line"]])
@@ -46,8 +50,12 @@ def parse(tagged: pl.DataFrame) -> Telemetry:
 
 
 def _parsed(bodies: pl.Series) -> pl.DataFrame:
-    parsed = telemetry.parse(bodies.cast(pl.String))
-    return parsed.with_columns(body=bodies.to_physical().gather(parsed["body"]))
+    texts, numbers = bodies.cast(pl.String), bodies.to_physical()
+    is_record = texts.str.starts_with("{")
+    parts = [(telemetry.parse, ~is_record)] if bodies.is_empty() or not is_record.all() else []
+    parts += [(json_lines.parse_bodies, is_record)] if is_record.any() else []
+    parsed = ((parse(texts.filter(own)), numbers.filter(own)) for parse, own in parts)
+    return pl.concat(rows.with_columns(body=own.gather(rows["body"])) for rows, own in parsed)
 
 
 def _with_stray_words(marks: pl.DataFrame, kinds: pl.DataFrame) -> pl.Series:
@@ -58,7 +66,6 @@ def _with_stray_words(marks: pl.DataFrame, kinds: pl.DataFrame) -> pl.Series:
     unusual = {
         "name": ~pl.col("name").str.contains(rf"^(?:{USUAL_NAME})$|\)$"),
         "type": ~pl.col("type").is_in(list(TYPES)),
-        "extra": pl.col("extra").is_not_null(),
     }
     stray = pl.any_horizontal(
         odd & pl.col(key).is_unique() & (odd.mean() < 0.5)  # a kind may still have many lines
@@ -66,7 +73,10 @@ def _with_stray_words(marks: pl.DataFrame, kinds: pl.DataFrame) -> pl.Series:
     )
     stray_kinds = kinds.select(stray).to_series().arg_true()
     lines = marks.filter(pl.col("kind").is_in(stray_kinds.implode())) if len(stray_kinds) else marks.clear()
-    return lines.filter(pl.col("kind").is_unique())["line"]
+    lines = lines.filter(pl.col("kind").is_unique())
+    if "extra" in marks and marks["extra"].null_count() * 2 > marks.height:
+        lines = pl.concat([lines, marks.drop_nulls("extra").filter(pl.col("extra").is_unique())])
+    return lines["line"]
 
 
 def _looked_up(tagged: pl.DataFrame, by_body: pl.DataFrame) -> pl.DataFrame:

@@ -97,7 +97,7 @@ def _lines_from(chunks: Iterable[str], firsts: pl.Series) -> Iterator[tuple[int,
 def _evidence(read: Telemetry, suspects: pl.Series) -> tuple[Joiner, Iterator[Place]]:
     intact = read.marks.filter(~pl.col("line").is_in(read.doubtful.implode()))
     used_kinds = intact["kind"].unique().head(_MOST_LINES)
-    rows = read.kinds.drop("extra")[used_kinds].cast({pl.Boolean: pl.Int8}).cast(pl.String).iter_rows(named=True)
+    rows = read.kinds[used_kinds].cast({pl.Boolean: pl.Int8}).cast(pl.String).iter_rows(named=True)
     kinds: dict[int, Fields] = {
         kind: frozenset(pair for pair in row.items() if pair[1] is not None)
         for kind, row in zip(used_kinds, rows, strict=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from moetrace.parsers import line_readers
 from moetrace.parsers.line_readers import holding
-from moetrace.parsers.log import endings, json_lines, marks, mending, wrappers
+from moetrace.parsers.log import endings, marks, mending, wrappers
 from moetrace.parsers.log.lines import Chunk, sort_lines
 from moetrace.parsers.log.marks import Telemetry
 from moetrace.parsers.log.telemetry import CUT_OR_SPLIT, lacks_reason
@@ -27,7 +27,7 @@ _WORKERS = 2
 
 @dataclass(frozen=True)
 class Log:
-    """A log's telemetry is kept as `marks` (line, kind, and id and step where printed) and the few distinct `kinds`.
+    """A log's telemetry is kept as `marks` (line, kind, and what differs by line) and the few distinct `kinds`.
 
     `kind` is a row number of `kinds`.
     """
@@ -80,7 +80,7 @@ def read_log(chunks: Iterable[str], file: str) -> Log:
 
 
 def has_log_signs(text: str) -> bool:
-    return wrappers.unwrapped(text or " ")["text"].str.contains(f"{line_readers.SIGNS}|{json_lines.MARKER}").any()
+    return wrappers.unwrapped(text or " ")["text"].str.contains(line_readers.SIGNS).any()
 
 
 def other_frames(logs: Sequence[Log]) -> dict[str, pl.DataFrame]:

@@ -45,15 +45,22 @@ def parse(bodies: pl.Series) -> pl.DataFrame:
     text = pl.col("text")
     unnamed = text.str.replace(_NAME, " type=").str.replace(END_OF_QUOTATION, "")
     pairs = pl.col("pairs_text")
-    return (
+    return typed(
         pieces.with_columns(
             name=text.str.extract(_NAME).str.strip_chars_end(),
             pairs_text=unnamed.str.extract(_KEY_VALUES, 0),
             trailing_text=unnamed.str.replace(_KEY_VALUES, "") != "",
         )
         .with_columns(pairs.str.extract(rf"(?:^|\s){key}=(\S*)").alias(f"raw_{key}") for key in FIELDS)
-        .with_columns(_typed(key, dtype) for key, dtype in FIELDS.items())
-        .with_columns(extra=_unknown_keys(pairs), cause=_cause())
+        .with_columns(extra=_unknown_keys(pairs))
+    )
+
+
+def typed(raw: pl.DataFrame) -> pl.DataFrame:
+    """`raw` has `body`, `name`, `extra`, `trailing_text`, and each field as text under `raw_<key>`."""
+    return (
+        raw.with_columns(_typed(key, dtype) for key, dtype in FIELDS.items())
+        .with_columns(cause=_cause())
         .with_columns(
             doubtful=pl.any_horizontal(
                 pl.col("cause").is_not_null(), "trailing_text", _unknown_word(), lacks_reason()

@@ -1,5 +1,9 @@
 import json
+import resource
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import polars as pl
@@ -82,3 +86,29 @@ def test_only_dispatch_settings_are_kept(cli, database, tmp_path):
     ]
     assert any("DFLASH_MMID_TELEMETRY" in text for text in texts)
     assert not any("hunter2" in text or str(tmp_path) in text for text in texts)
+
+
+def test_what_a_killed_export_left_is_named_and_written_over(cli, capture_folder, tmp_path):
+    for name in (".moetrace-export.json", "sources.parquet", "events.parquet"):
+        (tmp_path / name).write_text("PAR1")
+    assert "the export did not finish" in cli("explain", tmp_path).err
+    assert cli("export", capture_folder("graph-churn"), "--out", tmp_path).status == 0
+    assert moetrace.load(tmp_path).executions.height == 256
+
+
+def test_termination_leaves_nothing(cli, capture_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("moetrace.loading.exports.zlib.crc32", lambda _: signal.raise_signal(signal.SIGTERM))
+    assert cli("export", capture_folder("graph-churn"), "--out", tmp_path).status == 143
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_lack_of_room_is_named_and_leaves_nothing(capture_folder, tmp_path):
+    log = next(capture_folder("graph-churn").glob("stderr.log*"))
+    done = subprocess.run(
+        [sys.executable, "-m", "moetrace", "export", log, "--out", tmp_path],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (2, f"moetrace: {tmp_path}: File too large; nothing was exported\n")
+    assert not list(tmp_path.iterdir())

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import re
+from pathlib import Path
 
 import pytest
 from inputs import forms
@@ -14,6 +15,8 @@ from inputs.forms import assert_same
 from xopen import xopen
 
 import moetrace
+from moetrace.parsers.log.reader import read_log
+from moetrace.parsers.text import read_text
 
 ANY_TEXT = forms.COLLECTORS | forms.TERMINALS | forms.ENCODINGS
 LOG_FORMS = ANY_TEXT | forms.LOGS_ONLY
@@ -146,3 +149,29 @@ def test_whole_numbers_saved_with_a_point(name, sample, clean, load_text):
         saved = re.sub(r'(": \d+)(?=[,\s])', r"\1.0", text)
     assert saved != text
     assert_same(load_text(saved), clean(name))
+
+
+@pytest.mark.parametrize("place", [r"$", r"(?= type=\w+ )", r"(?= step=)"])
+def test_a_key_that_differs_on_every_line_makes_no_new_kinds(place, sample, clean, load_text):
+    stamp = forms.each(lambda line, n: re.sub(place, f" t_us={n}", line, count=1) if "[dflash-mmid]" in line else line)
+    text = stamp(sample("own"))
+    if "type" in place:  # a name runs up to the type
+        text = re.sub(r"( t_us=\d+)( type=\w+)", r"\2\1", text)
+    events = load_text(text).events
+    assert events.drop("extra").equals(clean("own").events.drop("extra"))
+    assert events["extra"].to_list() == [f"t_us={line - 1}" for line in events["line"]]
+    assert read_log([text], "log").kinds.equals(read_log([sample("own")], "log").kinds)
+
+
+@pytest.mark.parametrize("form", ["compact", "with a time", "docker json", "journald"])
+def test_json_telemetry(form, load_text):
+    text = read_text(Path(__file__).parents[1] / "formats/telemetry-v1.jsonl.xz")
+    saved = {
+        "compact": forms.each(lambda line, _: json.dumps(json.loads(line), separators=(",", ":"))),
+        "with a time": forms.each(lambda line, n: json.dumps(json.loads(line) | {"at": f"T{n}"})),
+    } | forms.COLLECTORS
+    found, expected = load_text(saved[form](text)), load_text(text)
+    assert found.events["extra"].n_unique() == (48 if form == "with a time" else 1)
+    for name in ("executions", "settings", "devices", "graph_messages", "facts"):
+        assert getattr(expected, name).height, name
+        assert getattr(found, name).equals(getattr(expected, name)), name

@@ -7,12 +7,14 @@ import resource
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from inputs.test_forms import zstd
 
 import moetrace
 from moetrace.parsers import text
+from moetrace.parsers.routing import read_routing
 
 MOETRACE = (sys.executable, "-m", "moetrace")
 MEMORY_CAP, CPU_CAP_S, FILE_CAP = 1 << 30, 20, 200 << 20
@@ -107,3 +109,13 @@ def test_a_stdout_that_cannot_encode(sample, tmp_path):
     done = run("explain", path, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, b"")
     assert rb"\u30ed\u30b0.txt:134" in done.stdout
+
+
+@pytest.mark.parametrize("as_parquet", [False, True])
+def test_a_routing_trace_through_a_pipe(as_parquet, tmp_path):
+    (path := tmp_path / "routes").write_text("step,layer,expert\n0,0,1\n1,0,2\n")
+    expected = read_routing(path)
+    if as_parquet:
+        expected.drop("request", "bytes").write_parquet(path)
+    with subprocess.Popen(["gzip", "-c", path] if not as_parquet else ["cat", path], stdout=subprocess.PIPE) as cat:
+        assert read_routing(Path(f"/dev/fd/{cat.stdout.fileno()}")).equals(expected)

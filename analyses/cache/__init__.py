@@ -7,7 +7,6 @@ from moetrace.analyses.cache.silence import alike, without_a_cache
 from moetrace.analyses.cache.situation import Situation, read_situations
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import read_run
-from moetrace.analyses.run.moe_cache import read_moe_cache
 from moetrace.analyses.verdicts import Conclusions, Verdict
 
 __all__ = ["conclusions"]
@@ -19,8 +18,8 @@ def conclusions(frames: Frames) -> Conclusions:
     situations = read_situations(frames, runs)
     warned = Conclusions(warnings=failures.notices(frames, runs))
     process, of_a_fork = read_run(frames), any(situation.has_cache_lines for situation in situations)
-    own = read_moe_cache(frames, process.load.span)
-    if (of_a_fork or own) and any(run.said("mixed") for run in runs):
+    own = process.moe_cache
+    if (of_a_fork or own) and process.mixed:
         return warned + Conclusions(alike("unknown", "The lines of several servers are mixed."))
     if not of_a_fork and (own or process.options.moe_cache_mib):
         return warned + built_in.conclusions(process, own)

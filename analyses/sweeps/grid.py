@@ -44,6 +44,7 @@ def _lengths_as_axis(measured: list[Measurement]) -> list[Measurement]:
 def _rows(sweep: Sweep) -> Iterator[Row]:
     x, *others = sweep.axes
     first, *ties = leaders(sweep.points)
+    tied = set(map(id, ties))
     for point in sorted(sweep.points, key=lambda point: [in_order(point.settings.get(name)) for name in sweep.axes]):
         yield {
             "test": sweep.label,
@@ -56,5 +57,5 @@ def _rows(sweep: Sweep) -> Iterator[Row]:
             "tps_deviation": point.deviation or None,
             "share_of_best": point.tps / first.tps,
             "best": point is first,
-            "tie": point in ties,
+            "tie": id(point) in tied,
         }

@@ -66,8 +66,14 @@ def fastest(points: Iterable[Measurement]) -> Measurement:
 
 def leaders(points: Sequence[Measurement]) -> list[Measurement]:
     """Those that no other beats, fastest first. So a noisy best row does not make a tie of every row below it."""
-    unbeaten = [point for point in points if not any(beats(other, point) for other in points)]
-    return sorted(unbeaten, key=lambda point: -point.tps)
+    unbeaten: list[Measurement] = []
+    rivals: list[Measurement] = []  # a slower row can beat what a faster one cannot only if it is steadier
+    for point in sorted(points, key=lambda point: -point.tps):
+        if not any(beats(rival, point) for rival in rivals):
+            unbeaten.append(point)
+        if not rivals or point.deviation < rivals[-1].deviation:
+            rivals.append(point)
+    return unbeaten
 
 
 def grouped(points: Iterable[Measurement], key: Callable[[Measurement], object]) -> list[list[Measurement]]:

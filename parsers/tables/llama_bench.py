@@ -25,7 +25,7 @@ _BUILD = r"\bbuild: (\w+) \((\d{1,9})\)"
 _AMOUNT = re.compile(r"(?i)([\d.,]+) *(mib|gib|m|b|)")
 _UNITS = {"mib": 2**20, "gib": 2**30, "m": 10**6, "b": 10**9, "": 1}
 _SIZES = {"model_bytes": ("model_size", "size"), "model_parameters": ("model_n_params", "params")}
-_INSERT = r"INSERT INTO \w+ \(([\w, ]*avg_ts[\w, ]*)\) VALUES \("
+_INSERT = r"INSERT\s+INTO\s+\w+\s*\(([\w,\s]*avg_ts[\w,\s]*)\)\s*VALUES\s*\("
 
 
 def from_markdown(grid: Grid, lines: Lines) -> Table | None:

@@ -64,6 +64,7 @@ SAVED_AS = {
     "markdown": MARKDOWN,
     "csv": CSV,
     "sql": SQL,
+    "sql from a web page": SQL.replace(" ", "\u00a0"),
     "bars in an -ot pattern": MARKDOWN.replace(" fa |", " ot |").replace("|  1 |", r"| blk\.(1|2)\.(up|down)=CPU |"),
     "crlf": MARKDOWN.replace("\n", "\r\n"),
     "upper case": MARKDOWN.upper(),

@@ -22,6 +22,10 @@ class Device:
     index: int = 0
 
     @property
+    def known(self) -> bool:
+        return bool(self.cc or self.gfx)
+
+    @property
     def is_amd(self) -> bool:
         return self.gfx is not None
 

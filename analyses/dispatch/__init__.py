@@ -8,7 +8,9 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.verdicts import Conclusions, RuledOut, Verdict
 
-__all__ = ["conclusions", "verdicts"]
+__all__ = ["conclusions", "judged"]
+
+_CUDA_DEVICES = ("CUDA", "ROCm", "MUSA")
 
 
 def conclusions(frames: Frames) -> Conclusions:
@@ -16,21 +18,35 @@ def conclusions(frames: Frames) -> Conclusions:
     told = frames.decisions.drop_nulls("path")
     fallbacks = RuledOut("sync_fallback", tallies.count(told.filter(path="sync_fallback")), tallies.count(told))
     ruled_out = (fallbacks,) if fallbacks.of and not fallbacks.count else ()
-    return Conclusions(verdicts(frames, run), ruled_out, notices(frames, run))
+    return judged(frames, run) + Conclusions(ruled_out=ruled_out, warnings=notices(frames, run))
 
 
-def verdicts(frames: Frames, run: Run) -> tuple[Verdict, Verdict]:
+def judged(frames: Frames, run: Run) -> Conclusions:
+    """The verdicts on `grouped` and `cuda_graph`, in that order, and their actions."""
+    if cause := _why_neither_applies(frames, run):
+        return Conclusions(tuple(Verdict(feature, "not_applicable", cause) for feature in ("grouped", "cuda_graph")))
+    return _grouped(frames, run) + _graphs(frames, run)
+
+
+def _grouped(frames: Frames, run: Run) -> Conclusions:
+    if lacking := tallies.lacking("grouped", "grouped kernel", run):
+        return Conclusions((lacking,))
     if frames.decisions.is_empty():
-        return _without_executions(frames, run)
-    grouped = grouped_verdict.verdict(frames, run)
+        return Conclusions((Verdict("grouped", "unknown", _why_no_executions(frames, run)),))
+    return grouped_verdict.conclusions(frames, run)
+
+
+def _graphs(frames: Frames, run: Run) -> Conclusions:
+    if frames.decisions.is_empty():
+        by_passes = graph_verdict.conclusions(frames, run) if frames.hidden_graphs.is_empty() else None
+        return by_passes or graph_messages.conclusions(frames, run, _why_no_executions(frames, run))
     cause = _why_steps_mislead(frames, run)
-    if cause is None:
-        graphs = graph_verdict.verdict(frames, run)
-        unsteady = any(blocker.code in ("never_stable", "recaptured") for blocker in graphs.blockers)
+    if cause is None and (found := graph_verdict.conclusions(frames, run)):
+        unsteady = any(blocker.code in ("never_stable", "recaptured") for blocker in found.verdicts[0].blockers)
         if not (unsteady and "silent_process" in frames.notes["code"] and not frames.steps["pid"].count()):
-            return grouped, graphs
+            return found
         cause = "The steps keep changing, but two processes started here, and they may be taking turns."
-    return grouped, graph_messages.verdict(frames, run, f"{cause} Record one process's whole stderr, or a trace.")
+    return graph_messages.conclusions(frames, run, f"{cause} It takes one process's whole stderr, or a trace.")
 
 
 def _why_steps_mislead(frames: Frames, run: Run) -> str | None:
@@ -48,27 +64,27 @@ def _why_steps_mislead(frames: Frames, run: Run) -> str | None:
     return "The log seems filtered, and has no graph lines." if lacks_mmvq or lacks_dispatch or had_graphs else None
 
 
-def _without_executions(frames: Frames, run: Run) -> tuple[Verdict, Verdict]:
-    has_experts = run.model.has_experts
-    hidden = not frames.hidden_graphs.is_empty()
-    cause = None
-    if has_experts is False:
-        cause = "The model is dense: it has no experts."
-    elif run.foreign_trace:
-        cause = "The trace holds no kernel of ggml."
-    elif frames.kernels.height and not hidden and has_experts is None and not run.facts.router_kernels:
-        cause = "The trace holds no expert matmul: the model is dense, or its experts run on the CPU."
-    if cause:
-        return Verdict("grouped", "not_applicable", cause), Verdict("cuda_graph", "not_applicable", cause)
-    if hidden:
-        missing = f"No expert matmul is visible outside graphs. Record with {tallies.NODE_TRACING}."
-    elif frames.kernels.height:
-        missing = (
+def _why_neither_applies(frames: Frames, run: Run) -> str | None:
+    if frames.decisions.height:
+        return None
+    if run.model.dense:
+        return "The model is dense: it has no experts."
+    if run.foreign_trace:
+        return "The trace holds no kernel of ggml."
+    if frames.kernels.is_empty():
+        on_cuda = run.gpus is None or any(gpu.name.startswith(_CUDA_DEVICES) for gpu in run.gpus)
+        return None if on_cuda or frames.graph_messages.height else "The run used no CUDA device."
+    if frames.hidden_graphs.is_empty() and run.model.has_experts is None and not run.facts.router_kernels:
+        return "The trace holds no expert matmul: the model is dense, or its experts run on the CPU."
+    return None
+
+
+def _why_no_executions(frames: Frames, run: Run) -> str:
+    if frames.hidden_graphs.height:
+        return f"No expert matmul is visible outside graphs. Give nsys {tallies.NODE_TRACING}."
+    if frames.kernels.height:
+        return (
             "The model has experts, but no kernel is recognisably theirs. They run on the CPU, or there is one per "
             "token, which only a log can tell from dense work."
         )
-    else:
-        missing = f"This input does not show which kernels ran. {tallies.how_to_record(run)}"
-    return grouped_verdict.lacking(run) or Verdict("grouped", "unknown", missing), graph_messages.verdict(
-        frames, run, missing
-    )
+    return f"This input does not show which kernels ran. {tallies.how_to_record(run)}"

@@ -1,65 +1,83 @@
 """The gates of graph capture, applied to what a capture shows."""
 
+from dataclasses import replace
+
 import polars as pl
 
+from moetrace.analyses.dispatch.tallies import Remedy
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis
-from moetrace.rules.cuda.graphs import path_is_eligible
-from moetrace.rules.ggml_types import is_quantized
+from moetrace.rules.cuda.graphs import vetoes
+from moetrace.rules.cuda.node import Node, Setup
+from moetrace.rules.devices import Device
+from moetrace.rules.gates import ARCHITECTURE, DISABLED, GRAPHS_VARIABLE, ProcessGate
 
 NEVER_STABLE = (
     "A graph is captured only when a step repeats unchanged. Keep the batch width fixed, such as by a fixed draft "
     "length."
 )
-RECAPTURED = (
-    "Each capture costs an eager step and a new graph. Keep the width and the graph's tensors fixed; "
-    "GGML_CUDA_GRAPH_STATS=1 shows what changes."
-)
-DISABLED = "Switched off"
-ARCHITECTURE = ("The GPU is too old for CUDA graphs", "The fork needs compute capability 8.0, upstream 7.0.")
-_VARIABLE = "GGML_CUDA_DISABLE_GRAPHS"
+_STATS = "GGML_CUDA_GRAPH_STATS"
 
-ProcessGate = tuple[str, Basis, tuple[str, str]]
+Failed = tuple[str, Basis, Remedy]
 
 
-def process_gates(frames: Frames, run: Run, decisions: pl.DataFrame) -> list[ProcessGate]:
+def recaptured(run: Run) -> str:
+    return f"Each capture costs a new graph. Keep the width and the graph's tensors fixed.{what_changed(run)}"
+
+
+def what_changed(run: Run) -> str:
+    return f" {_STATS}=1 names the node that changed." if run.reads(_STATS) else ""
+
+
+def too_old(run: Run) -> Remedy:
+    needed = " or ".join(sorted({f"{row.backend.graph_cc / 100:.1f}" for row in run.candidates}))
+    return Remedy(ARCHITECTURE.title, ARCHITECTURE.advice.format(needed=needed))
+
+
+def process_gates(frames: Frames, run: Run, decisions: pl.DataFrame) -> list[Failed]:
     """For runs that show no graph and no graph line."""
-    gates: list[ProcessGate] = []
-    if _VARIABLE in run.environment:
-        advice = f'{_VARIABLE} is "{run.environment[_VARIABLE]}", and any value disables graphs. Unset it.'
-        gates.append(("disabled_by_env", "derived", (DISABLED, advice)))
-    device = run.device
+    gates: list[Failed] = []
+    off = Remedy(DISABLED.title, DISABLED.advice, unset=(GRAPHS_VARIABLE,), helps=True)
+    if _basis(DISABLED, run):
+        advice = f'{GRAPHS_VARIABLE} is "{run.environment[GRAPHS_VARIABLE]}", and any value disables graphs. Unset it.'
+        gates.append((DISABLED.code, "derived", replace(off, advice=advice)))
+    elif "graphs=0" in run.flags.get("--cuda-params", "").split(","):
+        advice = "-cuda graphs=0 disables them. Leave it out."
+        gates.append((DISABLED.code, "derived", Remedy(DISABLED.title, advice, helps=True)))
     if frames.graph_messages.filter(kind="disabled")["detail"].str.contains("architecture").any():
-        gates.append(("architecture", "logged", ARCHITECTURE))
-    elif device and not device.is_amd:
-        too_old = [device.cc < producer.backend.graph_cc for producer in run.candidates]
-        if any(too_old):
-            gates.append(("architecture", "derived" if all(too_old) else "suspected", ARCHITECTURE))
+        gates.append((ARCHITECTURE.code, "logged", too_old(run)))
+    elif basis := _basis(ARCHITECTURE, run):
+        gates.append((ARCHITECTURE.code, basis, too_old(run)))
     if gates:
         return gates
-    advice = f"Unset {_VARIABLE}: any value disables graphs, also 0. Otherwise the build lacks GGML_CUDA_GRAPHS."
     if run.environment_known:
-        advice = f"The recorded environment has no {_VARIABLE}: a wrapper sets it, or the build lacks GGML_CUDA_GRAPHS."
+        advice = "a wrapper sets it, or the build lacks GGML_CUDA_GRAPHS."
+        off = Remedy(DISABLED.title, f"The recorded environment has no {GRAPHS_VARIABLE}: {advice}")
     if decisions["line"].count():
-        return [("disabled_by_env", "suspected", ("The log has no graph lines", advice))]
+        return [(DISABLED.code, "suspected", replace(off, title="The log has no graph lines"))]
     one_process = frames.steps["pid"].drop_nulls().n_unique() <= 1  # a report holds the launcher's environment only
-    return (
-        []
-        if run.environment_known and one_process
-        else [("disabled_by_env", "suspected", ("No graph was launched", advice))]
-    )
+    if run.environment_known and one_process:
+        return []
+    return [(DISABLED.code, "suspected", replace(off, title="No graph was launched"))]
+
+
+def _basis(gate: ProcessGate, run: Run) -> Basis | None:
+    """Suspected where only some of the possible builds fail it."""
+    fails = [gate.fails(Setup(run.device or Device(), run.switches, row)) for row in run.candidates]
+    return "derived" if all(fails) else "suspected" if any(fails) else None
 
 
 def with_eligibility(decisions: pl.DataFrame, run: Run) -> pl.DataFrame:
     """Fills `eligible` by the rules where no graph line gives it, and adds its `eligibility_basis`."""
-    producers, key = run.candidates, ("type", "path")
+    key = ("type", "path", "width", "fused", "role")
     rows = []
-    for type_name, path in decisions.select(key).unique().iter_rows():
-        quantized = type_name is None or is_quantized(type_name)
-        vetoes = [path_is_eligible(quantized, path, producer) is False for producer in producers]
-        rows.append((type_name, path, not any(vetoes), "derived" if all(vetoes) else "suspected"))
-    schema = {"type": pl.String, "path": pl.String, "by_rule": pl.Boolean, "basis": pl.String}
+    for kind in decisions.select(key).unique().iter_rows():
+        type_name, path, width, fused, role = kind
+        node = Node(type_name or "", width or 1, top_k=2, ne11=2 if role == "down" else 1, fused=fused is not False)
+        vetoed = [vetoes(node, path, row) for row in run.candidates]
+        rows.append((*kind, not any(vetoed), "derived" if all(vetoed) else "suspected"))
+    schema = dict(decisions.select(key).schema) | {"by_rule": pl.Boolean(), "basis": pl.String()}
     joined = decisions.join(pl.DataFrame(rows, schema, orient="row"), on=key, nulls_equal=True, maintain_order="left")
     # A kind of node that ran inside a graph has disproved a suspected veto.
     disproved = (pl.col("mode") != "eager").any().over("run", "path", pl.col("type").str.contains(r"^b?f\d+$"))
@@ -67,14 +85,3 @@ def with_eligibility(decisions: pl.DataFrame, run: Run) -> pl.DataFrame:
         eligible=pl.col("eligible").fill_null(pl.col("by_rule") | (disproved & (pl.col("basis") == "suspected"))),
         eligibility_basis=pl.when(pl.col("eligible").is_null()).then("basis").otherwise(pl.lit("logged")),
     ).drop("by_rule", "basis")
-
-
-def with_repeats(steps: pl.DataFrame, decisions: pl.DataFrame) -> pl.DataFrame:
-    """Adds `repeat`: how many equal steps came just before. A split of a model is a graph of its own."""
-    shape = ("run", "shape")
-    first_node = pl.coalesce(pl.first("layer").cast(pl.String), pl.first("node").str.replace(r"\+.*", ""))
-    splits = decisions.group_by(shape).agg(split=first_node)
-    rows = steps.join(splits, on=shape, how="left", maintain_order="left")
-    graph = ("run", "device", "split")
-    rows = rows.with_columns(stretch=pl.col("shape").rle_id().over(graph))
-    return rows.with_columns(repeat=pl.int_range(pl.len()).over(*graph, "stretch")).drop("split", "stretch")

@@ -3,15 +3,21 @@
 import polars as pl
 
 from moetrace.analyses.dispatch import graph_gates
-from moetrace.analyses.dispatch.tallies import how_to_record
+from moetrace.analyses.dispatch.tallies import Found, Remedy, concluded, how_to_record
 from moetrace.analyses.executions.totals import STEADY_STEPS
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
-from moetrace.analyses.verdicts import Basis, Blocker, Evidence, Verdict
+from moetrace.analyses.verdicts import Basis, Blocker, Conclusions, Evidence, Verdict
+from moetrace.rules.gates import ARCHITECTURE, DISABLED, GRAPHS_VARIABLE
 
 # By the words after "due to": code, title, advice, and whether it holds for the whole run.
 _CAUSES = {
-    "architecture": ("architecture", *graph_gates.ARCHITECTURE, True),
+    "architecture": (
+        ARCHITECTURE.code,
+        ARCHITECTURE.title,
+        "It needs compute capability 7.0, or 8.0 in some builds.",
+        True,
+    ),
     "mul_mat_id": (
         "ineligible_node",
         "This build runs no expert matmul in a graph",
@@ -21,7 +27,7 @@ _CAUSES = {
     "node type": (
         "ineligible_node",
         "An expert matmul vetoed a graph",
-        "Record telemetry or a trace to see which.",
+        "A trace shows which.",
         False,
     ),
     "split buffer": ("split_buffer", "Weights are split by rows", "Use --split-mode layer.", True),
@@ -30,20 +36,32 @@ _CAUSES = {
 }
 
 
-def verdict(frames: Frames, run: Run, why_unknown: str) -> Verdict:
+def conclusions(frames: Frames, run: Run, why_unknown: str) -> Conclusions:
+    verdict = _verdict(frames, run, why_unknown)
+    return concluded(verdict, (Found(blocker, _remedy(blocker)) for blocker in verdict.blockers))
+
+
+def _remedy(blocker: Blocker) -> Remedy:
+    unset = (GRAPHS_VARIABLE,) * (blocker.code == DISABLED.code)
+    helps = bool(unset) or (blocker.basis != "suspected" and blocker.code != ARCHITECTURE.code)
+    return Remedy(blocker.title, blocker.advice, unset=unset, helps=helps)
+
+
+def _verdict(frames: Frames, run: Run, why_unknown: str) -> Verdict:
     messages = frames.graph_messages
     captures = messages.filter(kind="warmup_complete")
     blockers, lasting = _disabled(messages.filter(kind="disabled"))
     if found := _from_stats(messages.filter(kind="stats"), blockers, run):
         return found
-    if found := _recaptured(captures, frames.timings):
+    if found := _recaptured(messages, frames.timings, run):
         return found
     if captures.is_empty() and "reused" not in messages["kind"]:
         if lasting:
             return Verdict("cuda_graph", "dormant", "ggml says that it disabled graphs.", blockers)
-        if "GGML_CUDA_DISABLE_GRAPHS" in run.environment:
-            code, basis, text = graph_gates.process_gates(frames, run, frames.decisions)[0]
-            return Verdict("cuda_graph", "dormant", "Graphs were disabled.", (Blocker(code, basis, *text), *blockers))
+        if GRAPHS_VARIABLE in run.environment:
+            code, basis, remedy = graph_gates.process_gates(frames, run, frames.decisions)[0]
+            off = Blocker(code, basis, remedy.title, remedy.advice)
+            return Verdict("cuda_graph", "dormant", "Graphs were disabled.", (off, *blockers))
     if (vetoes := frames.decisions.filter(~pl.col("eligible"))).height:
         where = (Evidence(vetoes["file"][0], vetoes["graph_line"][0]),)
         advice = "One such node keeps its whole step eager."
@@ -80,26 +98,28 @@ def _from_stats(stats: pl.DataFrame, blockers: tuple[Blocker, ...], run: Run) ->
     off, on = failing.filter(~pl.col("enabled")), failing.filter("enabled")
     if not blockers:
         advice = "Unset GGML_CUDA_DISABLE_GRAPHS. Otherwise the GPU is below compute capability 8.0."
-        blockers += blocker("disabled_by_env", "suspected", graph_gates.DISABLED, advice, off)
+        blockers += blocker("disabled_by_env", "suspected", DISABLED.title, advice, off)
         blockers += blocker("ineligible_node", "suspected", "A node may veto graphs", how_to_record(run), on)
         blockers += blocker("never_stable", "suspected", "The graph may keep changing", graph_gates.NEVER_STABLE, on)
     recaptured = captures * 4 > total
     title = f"Captured anew in {captures:,} of {total:,} steps"
-    blockers += blocker("recaptured", "logged", title, graph_gates.RECAPTURED, last.filter(recaptured))
+    blockers += blocker("recaptured", "logged", title, graph_gates.recaptured(run), last.filter(recaptured))
     summary = f"{replays:,} of {total:,} steps replayed, by the last statistics line of each graph"
     if failing.height == last.height:
         return Verdict("cuda_graph", "dormant", summary, blockers)
     return Verdict("cuda_graph", "partial" if failing.height or recaptured else "engaged", summary, blockers)
 
 
-def _recaptured(captures: pl.DataFrame, timings: pl.DataFrame) -> Verdict | None:
-    """A run has at most as many decode steps as tokens. The splits of one step warm up on consecutive lines."""
-    bursts = captures.filter(pl.col("line").diff().ne_missing(1))
+def _recaptured(messages: pl.DataFrame, timings: pl.DataFrame, run: Run) -> Verdict | None:
+    """A run has at most as many decode passes as tokens. Their splits warm up in a row, but for `reused` lines."""
+    place = pl.col("line") - (pl.col("kind") == "reused").cum_sum()
+    captures = messages.with_columns(place=place).filter(kind="warmup_complete")
+    bursts = captures.filter(pl.col("place").diff().ne_missing(1))
     decodes = timings.filter(phase="decode")
     tokens = int(decodes["tokens"].sum())
     if bursts.height < STEADY_STEPS * max(decodes.height, 1) or not 0 < tokens < 4 * bursts.height:
         return None
     title = f"Captured anew {bursts.height:,} times for {tokens:,} tokens"
-    blocker = Blocker("recaptured", "derived", title, graph_gates.RECAPTURED, evidence=_cite(bursts))
+    blocker = Blocker("recaptured", "derived", title, graph_gates.recaptured(run), evidence=_cite(bursts))
     summary = "Graphs are captured again and again. The log shows neither the replays nor what the captures cost."
     return Verdict("cuda_graph", "partial", summary, (blocker,))

@@ -1,26 +1,26 @@
-"""The title and the advice of each blocker of the grouped kernel. `rows` are the decisions that it blocks."""
+"""What to say of each blocker of the grouped kernel. A gate's own words stand unless the decisions can add to them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import polars as pl
 
-from moetrace.analyses.dispatch.tallies import in_layers, values
+from moetrace.analyses.dispatch.tallies import Remedy, in_layers, values
 from moetrace.analyses.run import Run
 from moetrace.analyses.wording import listed
-from moetrace.rules.cuda import grouped
-
-Text = tuple[str, str]
-
-
-def text(code: str, rows: pl.DataFrame, run: Run) -> Text:
-    if code in _WRITERS:
-        return _WRITERS[code](rows, run)
-    return _FIXED.get(
-        code, (f"The producer gave the reason {code}", "moetrace does not know it: see the fork's source.")
-    )
+from moetrace.rules.cuda.grouped import MAX_PAIRS
+from moetrace.rules.gates import GATES
 
 
-def _flag_off(_: pl.DataFrame, run: Run) -> Text:
+def remedy(code: str, rows: pl.DataFrame, run: Run) -> Remedy:
+    """`rows` are the decisions that the gate blocks."""
+    if code not in GATES:
+        return Remedy(f"The producer gave the reason {code}", "moetrace does not know it: see the fork's source.")
+    own = Remedy(GATES[code].title, GATES[code].advice, helps=code not in ("single_token", "unsupported_arch"))
+    return _WRITERS[code](own, rows, run) if code in _WRITERS else own
+
+
+def _flag_off(own: Remedy, _: pl.DataFrame, run: Run) -> Remedy:
     turn_on = run.spelled("MMID_GROUPED", "1")
     setting = run.setting("MMID_GROUPED")
     if setting and setting[1] != "1":
@@ -29,67 +29,58 @@ def _flag_off(_: pl.DataFrame, run: Run) -> Text:
         cause = f"On HIP it is off by default. Set {turn_on}"
     else:
         cause = f'Any value but "1" turns it off, also "true", and on HIP so does none. Set {turn_on}'
-    return "Switched off", f"{cause}, restart, and measure: grouped is not always faster."
+    return replace(own, advice=f"{cause}, {own.advice}", env=dict.fromkeys(_names("MMID_GROUPED", run), "1"))
 
 
-def _unsupported_type(rows: pl.DataFrame, run: Run) -> Text:
-    supported = list(run.producer.backend.grouped_types)
+def _unsupported_type(own: Remedy, rows: pl.DataFrame, run: Run) -> Remedy:
+    bits, mask = run.producer.backend.grouped_types, run.producer.backend.grouped_mask
+    supported = list(bits)
     masked, lacking = rows.filter(pl.col("type").is_in(supported)), rows.filter(~pl.col("type").is_in(supported))
-    titles, advice = [], []
+    titles, advice, env = [], [], {}
     if lacking.height:
         verb = "have" if lacking["type"].n_unique() > 1 else "has"
-        titles.append(f"{values(lacking, 'type')} {verb} no grouped kernel{in_layers(lacking)}")
-        advice.append(f"Requantize those experts to {', '.join(supported[:4])} or {supported[4]}.")
+        titles.append(f"{values(lacking, 'type')} {verb} {own.title}{in_layers(lacking)}")
+        advice.append(own.advice.format(types=f"{', '.join(supported[:4])} or {supported[4]}"))
     if masked.height:
-        bits = run.producer.backend.grouped_types
-        mask = run.producer.backend.grouped_mask
         for type_name in masked["type"].unique():
             mask |= bits[type_name]
         titles.append(f"the type mask leaves out {values(masked, 'type')}")
         advice.append(f"Set {run.spelled('MMID_GROUPED_TYPES', str(mask))}; it is read as a decimal number.")
-    return listed(titles).replace("the type", "The type", not lacking.height), " ".join(advice)
+        env = dict.fromkeys(_names("MMID_GROUPED_TYPES", run), str(mask))
+    title = listed(titles).replace("the type", "The type", not lacking.height)
+    return replace(own, title=title, advice=" ".join(advice), env=env)
 
 
-def _above_ceiling(rows: pl.DataFrame, run: Run) -> Text:
+def _above_ceiling(own: Remedy, rows: pl.DataFrame, run: Run) -> Remedy:
     ceiling = f" of {found}" if (found := values(rows, "mmvq_max")) else ""
-    title = f"Above the MMVQ ceiling{ceiling}: {values(rows, 'type')} at {values(rows, 'width', 'width')}"
-    advice = "With grouped on, the ceiling of its types is 16 on Turing and later; other types need narrower batches."
+    title = f"{own.title}{ceiling}: {values(rows, 'type')} at {values(rows, 'width', 'width')}"
+    advice = own.advice
     if not run.switches.moe_kernel and (setting := run.setting("CUDA_MMVQ_MOE_KERNEL")):
         advice += f" {setting[0]}=0 holds it at 8: unset it."
     elif 8 in rows["mmvq_max"] and run.device and run.device.cc >= 750:
         advice += f" On this GPU only {run.spelled('CUDA_MMVQ_MOE_KERNEL', '0')} gives a ceiling of 8: unset it."
-    return title, advice
+    # A higher ceiling groups nothing by itself, and the switches that do raise it too.
+    return Remedy(title, advice)
 
 
-def _too_many_pairs(rows: pl.DataFrame, _: Run) -> Text:
-    widest = grouped.MAX_PAIRS // max([1, *rows["top_k"].drop_nulls()])
-    return f"More than {grouped.MAX_PAIRS} token-expert pairs", f"Batch at most {widest} tokens at this top_k."
+def _device_filtered(own: Remedy, _: pl.DataFrame, run: Run) -> Remedy:
+    advice = own.advice.format(variable=run.spelled("MMID_GROUPED_DEVICE"))
+    return replace(own, advice=advice, unset=_names("MMID_GROUPED_DEVICE", run))
 
 
-_WRITERS: dict[str, Callable[[pl.DataFrame, Run], Text]] = {
+def _names(renamed: str, run: Run) -> tuple[str, ...]:
+    """Both spellings, where the capture does not show which the build reads."""
+    return tuple(dict.fromkeys(row.variable_prefix + renamed for row in run.candidates))
+
+
+_WRITERS: dict[str, Callable[[Remedy, pl.DataFrame, Run], Remedy]] = {
     "flag_off": _flag_off,
     "unsupported_type": _unsupported_type,
     "above_mmvq_ceiling": _above_ceiling,
-    "pairs_gt_256": _too_many_pairs,
-    "float_experts": lambda rows, _: (
-        f"{values(rows, 'type')} experts are not quantized{in_layers(rows)}",
-        "Quantize them to q4_K, q5_K, q6_K, q4_0 or q8_0.",
+    "device_filtered": _device_filtered,
+    "pairs_gt_256": lambda own, rows, _: replace(
+        own, advice=own.advice.format(widest=MAX_PAIRS // max([1, *rows["top_k"].drop_nulls()]))
     ),
-    "too_wide": lambda rows, _: (
-        f"Wider than {grouped.MAX_WIDTH} tokens: {values(rows, 'width', 'width')}",
-        "Normal for prompts. For drafts and parallel sequences, keep a batch to 16 tokens.",
-    ),
-    "device_filtered": lambda _, run: (
-        "Limited to another device",
-        f"Unset {run.spelled('MMID_GROUPED_DEVICE')}, or name this device in it.",
-    ),
-}
-_FIXED = {
-    "single_token": (
-        "One token at a time",
-        "No setting groups a single token. It takes batches of 2 to 16: speculative decoding or parallel sequences.",
-    ),
-    "unsupported_arch": ("The GPU has no grouped kernel", "It needs NVIDIA Turing or later, RDNA3 or RDNA4."),
-    "dispatch_rejected": ("The kernel refused this shape", "q5_0 is grouped in one shape only. Requantize to q5_K."),
-    "forced": ("Another path was forced", "Run without forcing a path, a variant or the tuned policy."),
+    "float_experts": lambda own, rows, _: replace(own, title=f"{values(rows, 'type')} {own.title}{in_layers(rows)}"),
+    "too_wide": lambda own, rows, _: replace(own, title=f"{own.title}: {values(rows, 'width', 'width')}"),
 }

@@ -1,22 +1,24 @@
 """Every gate of the grouped kernel that each decision fails, also those that the printed reason hides."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
+from moetrace.analyses.dispatch.fit import NODE_COLUMNS, node_of
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis
-from moetrace.rules.cuda import grouped
+from moetrace.rules.cuda.grouped import MAX_WIDTH
 from moetrace.rules.cuda.ladder import PATHS
-from moetrace.rules.cuda.node import Setup
+from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.devices import Device
-from moetrace.rules.ggml_types import is_quantized
+from moetrace.rules.gates import GROUPED_GATES, REASONS, Gate
 from moetrace.rules.producers import LUCEBOX_RENAMED
 
-_CASE = ("run", "device", "type", "width", "top_k", "path", "variant", "reason", "failed", "forced", "mmvq_max")
+_CASE = ("run", "device", *NODE_COLUMNS, "path", "variant", "reason", "failed", "forced", "mmvq_max")
 _SAME_GATE = {"width_lt_2": "single_token", "width_gt_16": "too_wide"}
-_AFTER_FLAG = grouped.REASONS[grouped.REASONS.index("flag_off") + 1 :]
+_AFTER_FLAG = REASONS[REASONS.index("flag_off") + 1 :]
 _AFTER_TYPE = _AFTER_FLAG[1:]
 
 Gates = dict[str, Basis]
@@ -24,22 +26,42 @@ Gates = dict[str, Basis]
 
 @dataclass(frozen=True)
 class _Proven:
-    """What a run's decisions prove of its switches."""
+    """What the decisions of one process prove of its switches."""
 
     flag: bool | None
     enabled_types: frozenset[str]
     masked_types: frozenset[str]
 
 
+@dataclass(frozen=True)
+class _Case:
+    """One kind of decision: its `row`, and all else that is known of it."""
+
+    row: dict[str, Any]
+    node: Node
+    proven: _Proven
+    run: Run
+
+    def fails(self, gate: Gate) -> bool | None:
+        """By the gate's own test, for the likeliest build and the recorded settings."""
+        device = replace(self.run.device or Device(), index=self.row["device"] or 0)
+        return gate.fails(self.node, Setup(device, self.run.switches, self.run.producer))
+
+    @property
+    def left_mmvq(self) -> bool:
+        return self.row["path"] not in ("mmvq", None) and self.row["type"] is not None and self.node.quantized
+
+
 def failed_gates(decisions: pl.DataFrame, run: Run) -> pl.DataFrame:
     """The rows of `decisions`, numbered in `decision`, once for each gate they fail, with its `code` and `basis`."""
     rows = decisions.with_row_index("decision")
     cases = rows.select(_CASE).unique(maintain_order=True)
-    runs = {number: _proven(of_run) for (number,), of_run in cases.partition_by("run", as_dict=True).items()}
+    proven = {number: _proven(of_run) for (number,), of_run in cases.partition_by("run", as_dict=True).items()}
     found = [
         (number, code, basis)
-        for number, case in enumerate(cases.iter_rows(named=True))
-        for code, basis in _gates(case, runs[case["run"]], run).items()
+        for number, row in enumerate(cases.iter_rows(named=True))
+        if row["variant"] != "grouped" and row["width"] is not None
+        for code, basis in _gates(_Case(row, node_of(row), proven[row["run"]], run)).items()
     ]
     gates = pl.DataFrame(found, {"case": pl.UInt32, "code": pl.String, "basis": pl.String}, orient="row")
     numbered = rows.join(cases.with_row_index("case"), on=_CASE, nulls_equal=True, maintain_order="left")
@@ -54,58 +76,80 @@ def _proven(cases: pl.DataFrame) -> _Proven:
     return _Proven(None if on == off else on, frozenset(enabled), frozenset(masked - enabled))
 
 
-def _gates(case: dict[str, Any], proven: _Proven, run: Run) -> Gates:
-    width, type_name = case["width"], case["type"]
-    if case["variant"] == "grouped" or width is None:
-        return {}
-    said = [code for code in (case["reason"], *(case["failed"] or "").split(",")) if code and code != "none"]
+def _gates(case: _Case) -> Gates:
+    row = case.row
+    said = [code for code in (row["reason"], *(row["failed"] or "").split(",")) if code and code != "none"]
     logged: Gates = {_SAME_GATE.get(code, code): "logged" for code in said}
-    if case["forced"] and (not logged or "forced" in logged):
+    if row["forced"] and (not logged or "forced" in logged):
         logged["forced"] = "logged"
-    if case["failed"]:  # the instrumented kernels print every gate
+    if row["failed"]:  # the instrumented kernels print every gate
         return logged
-    quantized = type_name is None or is_quantized(type_name)
-    left_mmvq = case["path"] not in ("mmvq", None) and type_name is not None
-    ceiling = 0 if case["mmvq_max"] is None and left_mmvq and not case["forced"] else case["mmvq_max"]
-    gates: Gates = dict.fromkeys(grouped.unprinted_blockers(quantized, width, ceiling), "derived")
-    if case["mmvq_max"] is None and "above_mmvq_ceiling" in gates and not run.facts.telemetry:
-        gates["above_mmvq_ceiling"] = "derived" if width > 8 or run.device is None else "suspected"
-    if left_mmvq and quantized and width <= (case["mmvq_max"] or 0):  # the ladder never does that
-        gates["forced"] = "derived" if case["path"] in PATHS else "suspected"
-    if width <= grouped.MAX_WIDTH and width * (case["top_k"] or 0) > grouped.MAX_PAIRS:
-        gates["pairs_gt_256"] = "derived"
-    gates |= _switch_gates(case, proven, run) | logged
-    return gates | _unexplained(case, proven, run, gates)
+    bases = {gate.code: _EVIDENCE.get(gate.code, _by_rule)(gate, case) for gate in GROUPED_GATES}
+    gates: Gates = {code: basis for code, basis in bases.items() if basis}
+    return gates | logged | _unexplained(case, gates | logged)
 
 
-def _switch_gates(case: dict[str, Any], proven: _Proven, run: Run) -> Gates:
-    """The gates that the environment, the type and the device settle."""
-    gates: Gates = {}
-    setup = Setup(run.device or Device(), run.switches, run.producer)
-    flag_is_stated = run.setting("MMID_GROUPED") or (run.environment_known and run.device)
-    if proven.flag is False:
-        gates["flag_off"] = "derived"
-    elif proven.flag is None and flag_is_stated and not grouped.flag_on(setup) and case["reason"] not in _AFTER_FLAG:
-        gates["flag_off"] = run.setting_basis
-    type_name = case["type"]
-    if type_name and is_quantized(type_name) and type_name not in proven.enabled_types:
-        if type_name in proven.masked_types or type_name not in LUCEBOX_RENAMED.backend.grouped_types:
-            gates["unsupported_type"] = "suspected" if type_name.startswith("type_") else "derived"
-        elif not grouped.type_enabled(type_name, setup):
-            gates["unsupported_type"] = run.setting_basis
-    if run.device and run.producer.backend.grouped_on_rdna and not grouped.architecture_supported(setup):
-        gates["unsupported_arch"] = "derived"
-    if case["device"] is not None and setup.switches.grouped_device not in (-1, case["device"]) and proven.flag is None:
-        gates["device_filtered"] = "suspected"
-    return gates
+def _by_rule(gate: Gate, case: _Case) -> Basis | None:
+    return "derived" if case.fails(gate) else None
 
 
-def _unexplained(case: dict[str, Any], proven: _Proven, run: Run, gates: Gates) -> Gates:
+def _flag(gate: Gate, case: _Case) -> Basis | None:
+    run, flag = case.run, case.proven.flag
+    if flag is not None:
+        return None if flag else "derived"
+    is_stated = run.setting("MMID_GROUPED") or (run.environment_known and run.device)
+    return run.setting_basis if is_stated and case.fails(gate) and case.row["reason"] not in _AFTER_FLAG else None
+
+
+def _type(gate: Gate, case: _Case) -> Basis | None:
+    name = case.row["type"]
+    if name is None or not case.node.quantized or name in case.proven.enabled_types:
+        return None
+    if name in case.proven.masked_types or name not in LUCEBOX_RENAMED.backend.grouped_types:
+        return "suspected" if name.startswith("type_") else "derived"
+    return case.run.setting_basis if case.fails(gate) else None
+
+
+def _device(gate: Gate, case: _Case) -> Basis | None:
+    return "suspected" if case.row["device"] is not None and case.proven.flag is None and case.fails(gate) else None
+
+
+def _ceiling(_: Gate, case: _Case) -> Basis | None:
+    """The ceiling is the printed one. Without one, a node that left MMVQ was above it."""
+    row, width = case.row, case.node.width
+    if not case.node.quantized or width > MAX_WIDTH:
+        return None
+    if row["mmvq_max"] is not None:
+        return "derived" if row["mmvq_max"] < width else None
+    if not case.left_mmvq or row["forced"]:
+        return None
+    return "derived" if case.run.facts.telemetry or width > 8 or case.run.device is None else "suspected"
+
+
+def _forced(_: Gate, case: _Case) -> Basis | None:
+    """The ladder never leaves MMVQ below the ceiling."""
+    if not case.left_mmvq or case.node.width > (case.row["mmvq_max"] or 0):
+        return None
+    return "derived" if case.row["path"] in PATHS else "suspected"
+
+
+# The gates of which the decisions tell more than the recorded settings. Any other goes by its own test.
+_EVIDENCE: dict[str, Callable[[Gate, _Case], Basis | None]] = {
+    "flag_off": _flag,
+    "unsupported_type": _type,
+    "device_filtered": _device,
+    "above_mmvq_ceiling": _ceiling,
+    "forced": _forced,
+}
+
+
+def _unexplained(case: _Case, gates: Gates) -> Gates:
     """A listed type at a width that grouped takes, and yet not grouped: one of the two switches is off."""
-    if set(gates) - {"above_mmvq_ceiling"} or case["width"] > grouped.MAX_WIDTH or case["type"] is None:
+    row, device = case.row, case.run.device
+    if set(gates) - {"above_mmvq_ceiling"} or row["type"] is None:
         return {}
-    raises_ceiling = run.producer.backend.grouped_on_rdna or (run.device is not None and run.device.cc >= 750)
-    low_ceiling = raises_ceiling and (case["mmvq_max"] or grouped.MAX_WIDTH) < grouped.MAX_WIDTH
-    if case["variant"] is None and not low_ceiling and not (gates and raises_ceiling):
+    raises_ceiling = case.run.producer.backend.grouped_on_rdna or (device is not None and device.cc >= 750)
+    low_ceiling = raises_ceiling and (row["mmvq_max"] or MAX_WIDTH) < MAX_WIDTH
+    if row["variant"] is None and not low_ceiling and not (gates and raises_ceiling):
         return {}
-    return {"unsupported_type": "suspected"} if proven.flag else {"flag_off": "suspected"}
+    return {"unsupported_type": "suspected"} if case.proven.flag else {"flag_off": "suspected"}

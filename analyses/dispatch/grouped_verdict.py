@@ -1,54 +1,58 @@
 """Did the grouped kernel run where it could have?"""
 
+from dataclasses import replace
+
 import polars as pl
 
 from moetrace.analyses.dispatch import grouped_advice, tallies
 from moetrace.analyses.dispatch.grouped_gates import failed_gates
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
-from moetrace.analyses.verdicts import Basis, Blocker, State, Verdict
+from moetrace.analyses.verdicts import Conclusions, State, Verdict
 from moetrace.analyses.wording import duration
 from moetrace.rules.cuda import grouped
-from moetrace.rules.producers import UNKNOWN
+from moetrace.rules.gates import GATES, REASONS
 
 IN_REACH = pl.col("width").is_between(grouped.MIN_WIDTH, grouped.MAX_WIDTH)
 _GROUPED = pl.col("variant").eq_missing("grouped")
-_ORDER = (*grouped.REASONS, "float_experts", "above_mmvq_ceiling", "forced", "single_token", "too_wide")
-_BASES: tuple[Basis, ...] = ("logged", "derived", "suspected")
+_WIDTH_GATES = ("single_token", "too_wide")
+_ORDER = (*REASONS, *(code for code in GATES if code not in (*REASONS, *_WIDTH_GATES)), *_WIDTH_GATES)
 _MOST_UNTOLD = 0.1
 
 
-def lacking(run: Run) -> Verdict | None:
-    if run.has("grouped") is not False:
-        return None
-    name = "This build" if run.producer == UNKNOWN else run.producer.name
-    return Verdict("grouped", "not_applicable", f"{name} has no grouped kernel.")
-
-
-def verdict(frames: Frames, run: Run) -> Verdict:
-    decisions = frames.decisions
-    if settled := lacking(run):
-        return settled
+def conclusions(frames: Frames, run: Run) -> Conclusions:
     if run.has("grouped") is None:
-        return Verdict("grouped", "unknown", "These kernels do not tell whether the build has a grouped kernel.")
-    gates = failed_gates(decisions, run)
+        summary = "These kernels do not tell whether the build has a grouped kernel."
+        return tallies.concluded(Verdict("grouped", "unknown", summary))
+    gates = _with_moot(failed_gates(frames.decisions, run), run)
     codes = sorted(gates["code"].unique(), key=lambda code: (_ORDER.index(code) if code in _ORDER else -1, code))
-    blockers = sorted((_blocker(code, gates.filter(code=code), run) for code in codes), key=lambda b: b.expected)
-    return Verdict("grouped", *_state(frames, run, gates), tuple(blockers))
+    found = (_blocker(code, gates.filter(code=code), run) for code in codes)
+    return tallies.concluded(Verdict("grouped", *_state(frames, gates)), found)
 
 
-def _blocker(code: str, rows: pl.DataFrame, run: Run) -> Blocker:
+def _with_moot(gates: pl.DataFrame, run: Run) -> pl.DataFrame:
+    """No switch helps work that the model or its width keeps out, and no change of those helps behind an earlier."""
+    code, grouped_types = pl.col("code"), list(run.producer.backend.grouped_types)
+    masked = (code == "unsupported_type") & pl.col("type").is_in(grouped_types).fill_null(False)
+    is_switch = masked | code.is_in([name for name, gate in GATES.items() if gate.switch])
+    place = code.replace_strict(list(GATES), range(len(GATES)), default=len(GATES), return_dtype=pl.Int64)
+    rank = pl.when(is_switch).then(len(GATES) + 1).otherwise(place)
+    return gates.with_columns(moot=rank > rank.min().over("decision"))
+
+
+def _blocker(code: str, rows: pl.DataFrame, run: Run) -> tallies.Found:
     """Counted where it alone can matter, at widths 2 to 16, unless it blocks only other work."""
-    in_reach = rows.filter(IN_REACH)
+    moot, in_reach = rows.filter("steady")["moot"].all(), rows.filter(IN_REACH)
     rows = in_reach if in_reach.height else rows
-    basis = next(basis for basis in _BASES if basis in rows["basis"])
+    basis = next(basis for basis in tallies.BASES if basis in rows["basis"])
     rows = rows.sort(pl.col("basis") != basis, maintain_order=True)
-    text = grouped_advice.text(code, rows, run)
+    remedy = grouped_advice.remedy(code, rows, run)
     line = "mmvq_line" if basis == "logged" else "line"
-    return tallies.blocker(code, basis, text, rows, run, expected=not in_reach["steady"].any(), line=line)
+    found = tallies.found(code, basis, remedy, rows, run, expected=not in_reach["steady"].any(), line=line)
+    return replace(found, moot=moot)
 
 
-def _state(frames: Frames, run: Run, gates: pl.DataFrame) -> tuple[State, str]:
+def _state(frames: Frames, gates: pl.DataFrame) -> tuple[State, str]:
     decisions = frames.decisions.with_row_index("decision")
     in_reach = decisions.filter(IN_REACH)
     judged = decisions.filter(IN_REACH | pl.col("width").is_null(), "steady")
@@ -58,12 +62,12 @@ def _state(frames: Frames, run: Run, gates: pl.DataFrame) -> tuple[State, str]:
     tally = _tally(in_reach, frames)
     hidden = frames.steps.filter("steady", executions=0).height
     if hidden > _MOST_UNTOLD * frames.steps.filter("steady").height:
-        return "unknown", f"The steady work ran in graphs whose kernels were not traced. Use {tallies.NODE_TRACING}."
-    if untold > _MOST_UNTOLD * (ran + blocked) and not (ran and blocked):
         return (
             "unknown",
-            f"The width or kernel of {untold:,} executions is not shown. Record all of stderr, from the start.",
+            f"The steady work ran in graphs whose kernels were not traced. Give nsys {tallies.NODE_TRACING}.",
         )
+    if untold > _MOST_UNTOLD * (ran + blocked) and not (ran and blocked):
+        return "unknown", f"The width or kernel of {untold:,} executions is not shown. That takes all of stderr."
     if ran:
         return "partial" if blocked else "engaged", tally
     if blocked:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
-from moetrace.analyses.dispatch.tallies import NODE_TRACING, values
+from moetrace.analyses.dispatch.tallies import NODE_TRACING
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Evidence, Notice
@@ -36,7 +34,7 @@ _LINES_SHOWN = 5
 
 
 def notices(frames: Frames, run: Run) -> tuple[Notice, ...]:
-    return (*_layers_on_cpu(frames), *_of_notes(frames), *_hidden(frames), *_unread(frames), *_ignored(run))
+    return (*_of_notes(frames), *_hidden(frames), *_unread(frames), *_ignored(run))
 
 
 def _of_notes(frames: Frames) -> Iterator[Notice]:
@@ -54,7 +52,7 @@ def _hidden(frames: Frames) -> Iterator[Notice]:
         yield Notice(
             "graph_kernels_hidden",
             f"{launches:,} graph launches were traced without their kernels, so kernel times cover eager work only. "
-            f"Record with {NODE_TRACING}.",
+            f"Give nsys {NODE_TRACING}.",
         )
 
 
@@ -68,32 +66,6 @@ def _unread(frames: Frames) -> Iterator[Notice]:
             f"({'; '.join(rows['cause'].unique(maintain_order=True))}): line {shown}.",
             tuple(Evidence(str(file), line) for line in lines.head(_LINES_SHOWN)),
         )
-
-
-def _layers_on_cpu(frames: Frames) -> Iterator[Notice]:
-    facts = frames.facts
-    totals = facts.filter(name="offloadable_layers").select("file", "line", total="value")
-    short = (
-        facts.filter(name="offloaded_layers")
-        .join(totals, on=["file", "line"])
-        .filter(pl.col("value") < pl.col("total"))
-    )
-    consequence = "They run on the CPU, unseen by telemetry and trace, and may cost more than any fast path gains."
-    arguments = dict(frames.settings.select("name", "value").iter_rows())
-    overridden = facts.filter(name="experts_on_cpu")
-    if short.height:
-        row = short.row(-1, named=True)
-        message = f"Only {row['value']} of {row['total']} layers are on the GPU. The rest run on the CPU, which is "
-        message += "likely to cost more than any fast path gains. Offload more, or use a smaller quantization."
-        yield Notice("layers_on_cpu", message, (Evidence(row["file"], row["line"]),), urgent=True)
-    elif frames.cache.height or arguments.get("--moe-expert-cache-size", "0") != "0":
-        return  # an expert cache keeps them in host memory on purpose
-    elif overridden.height:
-        message = f"The experts of {values(overridden, 'value', 'layer')} are in host memory. {consequence}"
-        yield Notice("layers_on_cpu", message, (Evidence(*overridden.select("file", "line").row(0)),), urgent=True)
-    elif "--cpu-moe" in arguments or arguments.get("--n-cpu-moe", "0") != "0":
-        message = f"--cpu-moe or --n-cpu-moe keeps experts in host memory. {consequence}"
-        yield Notice("layers_on_cpu", message, urgent=True)
 
 
 def _ignored(run: Run) -> Iterator[Notice]:

@@ -2,13 +2,12 @@
 
 import polars as pl
 
-from moetrace.analyses.dispatch.graph_gates import with_eligibility, with_repeats
+from moetrace.analyses.dispatch.graph_gates import with_eligibility
+from moetrace.analyses.dispatch.graph_steps import SHAPE, with_repeats
 from moetrace.analyses.run import Run
 from moetrace.parsers.schemas import SCHEMAS, conform
 from moetrace.rules.cuda.graphs import process_blockers
 from moetrace.rules.cuda.node import Setup
-
-_SHAPE = ("run", "shape")
 
 
 def with_modes(
@@ -21,9 +20,9 @@ def with_modes(
         return steps.with_columns(eager), decisions.with_columns(eager, graph_line=pl.lit(None, pl.Int64))
 
     def allowed(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-        return with_eligibility(rows, run).group_by(_SHAPE).agg(pl.col("eligible").all().alias(name))
+        return with_eligibility(rows, run).group_by(SHAPE).agg(pl.col("eligible").all().alias(name))
 
-    gates = allowed(observed, "was").join(allowed(decisions, "now"), on=_SHAPE)
+    gates = allowed(observed, "was").join(allowed(decisions, "now"), on=SHAPE)
     changed = gates.filter((pl.col("was") & (not process_blockers(old))) != pl.col("now"))
     if changed.is_empty() or steps.is_empty():
         return steps, decisions
@@ -31,16 +30,16 @@ def with_modes(
     simulated = (repeat.clip(upper_bound=2) * pl.col("now")).replace_strict(
         {0: "eager", 1: "capture", 2: "replay"}, default=None
     )
-    steps = steps.join(changed, on=_SHAPE, how="left", maintain_order="left").with_columns(
+    steps = steps.join(changed, on=SHAPE, how="left", maintain_order="left").with_columns(
         mode=pl.coalesce(simulated, "mode")
     )
-    shares = steps.drop_nulls("now").group_by(*_SHAPE, "mode", maintain_order=True).len()
-    shares = shares.with_columns(up_to=(pl.col("len").cum_sum() / pl.sum("len")).over(_SHAPE))
-    shares = shares.with_columns(before=pl.col("up_to").shift(fill_value=0).over(_SHAPE))
+    shares = steps.drop_nulls("now").group_by(*SHAPE, "mode", maintain_order=True).len()
+    shares = shares.with_columns(up_to=(pl.col("len").cum_sum() / pl.sum("len")).over(SHAPE))
+    shares = shares.with_columns(before=pl.col("up_to").shift(fill_value=0).over(SHAPE))
     part = (pl.col("executions") * pl.col("up_to")).round() - (pl.col("executions") * pl.col("before")).round()
-    split = decisions.drop("mode").join(shares, on=_SHAPE, maintain_order="left").with_columns(executions=part)
+    split = decisions.drop("mode").join(shares, on=SHAPE, maintain_order="left").with_columns(executions=part)
     rows = [
-        decisions.join(changed, on=_SHAPE, how="anti"),
+        decisions.join(changed, on=SHAPE, how="anti"),
         conform(split.filter(pl.col("executions") > 0), SCHEMAS["decisions"]),
     ]
     # The mark that the process scans its graphs, as its graph lines would be.

@@ -62,6 +62,8 @@ def _decided(row: dict[str, Any], old: Setup, new: Setup, may_fuse: bool) -> dic
     elif may_fuse and fused_now and _is_half_of_pair(row):
         row, factor = row | {"fused": True, "role": "gate_up"}, {"gate": 1, "up": 0}.get(row["role"], 0.5)
     was, now = decide(node, old), decide(node_of(row), new)
+    if was == now and factor == 1:  # it stays as observed, so that no change predicts just what was explained
+        return row | {"factor": factor}
     moved = was.path != now.path
     return row | {
         "path": now.path if moved else row["path"],

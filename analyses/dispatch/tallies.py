@@ -1,27 +1,81 @@
 """Counts and phrases over rows of `decisions`, which the verdicts share."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
 import polars as pl
 
 from moetrace.analyses.run import Run
-from moetrace.analyses.verdicts import Basis, Blocker
+from moetrace.analyses.verdicts import Action, Basis, Blocker, Conclusions, Verdict
 from moetrace.analyses.wording import listed
+from moetrace.rules.producers import UNKNOWN
 
 NODE_TRACING = "--cuda-graph-trace=node"
+BASES: tuple[Basis, ...] = ("logged", "derived", "suspected")
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A blocker's words, and the change that they ask for. `helps` is false where the user can make none."""
+
+    title: str
+    advice: str
+    env: dict[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    helps: bool = False
+
+
+@dataclass(frozen=True)
+class Found:
+    """A blocker is `moot` while another would keep the same work off the path."""
+
+    blocker: Blocker
+    remedy: Remedy
+    moot: bool = False
+
+
+def concluded(verdict: Verdict, found: Iterable[Found] = ()) -> Conclusions:
+    """The verdict with its blockers, first those whose fix would show, and those fixes as actions."""
+    ranked = sorted(found, key=lambda item: (item.blocker.expected, item.moot))
+    fixes = [item for item in ranked if item.remedy.helps and not (item.blocker.expected or item.moot)]
+    return Conclusions(
+        (replace(verdict, blockers=tuple(item.blocker for item in ranked)),),
+        actions=tuple(map(_action, fixes)) if verdict.state in ("dormant", "partial") else (),
+    )
+
+
+def _action(found: Found) -> Action:
+    blocker, remedy = found.blocker, found.remedy
+    basis: Basis = "suspected" if blocker.basis == "suspected" else "derived"  # no log says that the fix is a gain
+    summary = "" if remedy.env or remedy.unset else remedy.advice
+    return Action(blocker.code, env=remedy.env, basis=basis, summary=summary, drop=remedy.unset)
+
+
+def lacking(feature: str, noun: str, run: Run) -> Verdict | None:
+    """The verdict on a path that the producer does not have."""
+    if run.has(feature) is not False:
+        return None
+    return Verdict(
+        feature, "not_applicable", f"{'This build' if run.producer == UNKNOWN else run.producer.name} has no {noun}."
+    )
 
 
 def how_to_record(run: Run) -> str:
+    """What would show the kernels."""
+    if run.facts.environment_recorded:
+        return "This recording has no CUDA kernels in a trace, which takes nsys and a CUDA build."
     if run.has("grouped"):
         switch = run.spelled("MMID_TELEMETRY", "1")
         return f"Record with `moetrace record --out DIR -- COMMAND`, or set {switch} and keep stderr."
-    return "`moetrace record --out DIR -- COMMAND` takes a trace, which does."
+    return "A trace would: `moetrace record --out DIR -- COMMAND`."
 
 
 def values(rows: pl.DataFrame, column: str, noun: str | None = None) -> str:
     """Such as "layers 1 and 3"; empty if the rows do not tell."""
-    found = rows[column].drop_nulls().unique().sort()
-    if noun is None or found.is_empty():
-        return listed(found)
-    return f"{noun}{'s' * (len(found) > 1)} {listed(found)}"
+    told = rows[column].drop_nulls().unique().sort()
+    if noun is None or told.is_empty():
+        return listed(told)
+    return f"{noun}{'s' * (len(told) > 1)} {listed(told)}"
 
 
 def in_layers(rows: pl.DataFrame) -> str:
@@ -33,19 +87,19 @@ def count(rows: pl.DataFrame) -> int:
     return int(rows["executions"].sum())
 
 
-def blocker(
-    code: str, basis: Basis, text: tuple[str, str], rows: pl.DataFrame, run: Run, *, expected: bool, line: str
-) -> Blocker:
-    """`text` is the title and the advice; `rows` are the decisions it blocks; `line` is the column to cite."""
+def found(code: str, basis: Basis, remedy: Remedy, rows: pl.DataFrame, run: Run, *, expected: bool, line: str) -> Found:
+    """`rows` are the decisions that it blocks; `line` is the column to cite."""
     timed = int(rows["timed_executions"].sum())
     cited = rows.select("file", line=pl.coalesce(line, "line", "mmvq_line")).drop_nulls().head(1)
-    return Blocker(
+    blocker = Blocker(
         code,
         basis,
-        *text,
+        remedy.title,
+        remedy.advice,
         expected=expected,
-        executions=count(rows),
+        executions=count(rows) or None,
         timed_executions=timed,
         gpu_ns=int(rows["gpu_ns"].sum()) if timed else None,
         evidence=run.evidence(*(cited.row(0) if cited.height else (None, None))),
     )
+    return Found(blocker, remedy)

@@ -1,4 +1,4 @@
-"""Decides every execution of a capture again, under other settings."""
+"""Decides every execution of a capture again, under other settings, and judges the result as `explain` would."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,22 +7,24 @@ from moetrace.analyses import dispatch
 from moetrace.analyses.dispatch.fit import Fit, fit, respelled
 from moetrace.analyses.dispatch.predicted_modes import with_modes
 from moetrace.analyses.dispatch.predicted_paths import decided_again, ran_unfused, with_matrix_shapes
-from moetrace.analyses.dispatch.tallies import how_to_record
+from moetrace.analyses.dispatch.tallies import how_to_record, lacking
 from moetrace.analyses.frames import Frames, replaced
 from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.verdicts import Notice, Verdict
 from moetrace.rules.cuda.graphs import process_blockers
 from moetrace.rules.environment import affects_dispatch
 from moetrace.rules.errors import MoetraceError
+from moetrace.rules.gates import GRAPHS_VARIABLE
 
-_GRAPHS, _FUSION = "GGML_CUDA_DISABLE_GRAPHS", "GGML_CUDA_DISABLE_FUSION"
+_GRAPHS, _FUSION = GRAPHS_VARIABLE, "GGML_CUDA_DISABLE_FUSION"
 
 
 @dataclass(frozen=True)
 class Predicted:
-    """`frames` has the predicted `decisions` and `steps`, without times."""
+    """`frames` has the predicted `decisions` and `steps`, without times, and `run` the changed variables."""
 
     frames: Frames
+    run: Run
     verdicts: tuple[Verdict, ...]
     warnings: tuple[Notice, ...]
 
@@ -33,32 +35,33 @@ def predict(frames: Frames, changes: Mapping[str, str | None]) -> Predicted:
         raise MoetraceError(f"{unknown[0]} is not a variable that affects dispatch; docs/rules.md lists them")
     run = read_run(frames)
     if frames.decisions.is_empty():
-        return _unknown(frames, f"The input shows no expert matmul. {how_to_record(run)}")
+        return _unknown(frames, run, f"The input shows no expert matmul. {how_to_record(run)}")
     found = fit(frames.decisions, run)
     if found is None:
-        return _unknown(frames, "No one set of settings gives this capture's decisions: several runs, or another fork.")
+        return _unknown(
+            frames, run, "No one set of settings gives this capture's decisions: several runs, or another fork."
+        )
     before = dict(found.environment) | _implied_switches(frames, run, found, changes)
     after = before | {respelled(name, found.producer): value for name, value in changes.items()}
     environment = {name: value for name, value in after.items() if value is not None}
     old, new = found.setup(before), found.setup(environment)
-    run = replace(
-        run,
-        producer=found.producer if run.has("grouped") else run.producer,
-        candidates=(found.producer,) if run.has("grouped") else run.candidates,
-        device=found.device,
-        environment=environment,
-        environment_known=True,
-    )
+    changed = {respelled(name, found.producer): value for name, value in changes.items()}
+    kept = {name: value for name, value in run.environment.items() if respelled(name, found.producer) not in changed}
+    stated = replace(run, environment=kept | {name: value for name, value in changed.items() if value is not None})
     decisions = decided_again(with_matrix_shapes(frames.decisions, run.model), old, new)
     steps, decisions = with_modes(frames.steps, frames.decisions, decisions, run, old, new)
     predicted = replaced(frames, decisions=decisions, steps=steps)
-    verdicts = tuple(map(_as_derived, dispatch.verdicts(predicted, run)))
-    return Predicted(predicted, verdicts, _assumptions(read_run(frames), found, before, changes))
+    verdicts = tuple(map(_as_derived, dispatch.judged(predicted, stated).verdicts))
+    return Predicted(predicted, stated, verdicts, _assumptions(run, found, before, changes))
 
 
-def _unknown(frames: Frames, cause: str) -> Predicted:
-    verdicts = tuple(Verdict(feature, "unknown", cause) for feature in ("grouped", "cuda_graph"))
-    return Predicted(replaced(frames, decisions=frames.decisions.clear(), steps=frames.steps.clear()), verdicts, ())
+def _unknown(frames: Frames, run: Run, cause: str) -> Predicted:
+    verdicts = (
+        lacking("grouped", "grouped kernel", run) or Verdict("grouped", "unknown", cause),
+        Verdict("cuda_graph", "unknown", cause),
+    )
+    emptied = replaced(frames, decisions=frames.decisions.clear(), steps=frames.steps.clear())
+    return Predicted(emptied, run, verdicts, ())
 
 
 def _implied_switches(frames: Frames, run: Run, found: Fit, changes: Mapping[str, str | None]) -> dict[str, str]:

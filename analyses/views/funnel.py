@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from moetrace.analyses.dispatch import verdicts
+from moetrace.analyses import dispatch
 from moetrace.analyses.dispatch.grouped_gates import failed_gates
+from moetrace.analyses.dispatch.tallies import BASES
 from moetrace.analyses.dispatch.whatif import predict
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.verdicts import Verdict
+from moetrace.rules.gates import GATES
 
 Changes = Mapping[str, str | None]
+_Decided = tuple[pl.DataFrame, Run]
 
 RECORDED = "as recorded"
 ALL, UNTOLD, GROUPED = "all", "untold", "grouped"
@@ -21,36 +24,21 @@ SCHEMA = pl.Schema(
     | {"basis": pl.String}
 )
 
-# The ceiling comes late because the switch and the type decide how high it is.
-_GATES = {
-    UNTOLD: "The input shows the decision",
-    "single_token": "At least 2 tokens",
-    "too_wide": "At most 16 tokens",
-    "float_experts": "Quantized experts",
-    "pairs_gt_256": "At most 256 routes",
-    "flag_off": "Switched on",
-    "unsupported_type": "Type can be grouped",
-    "unsupported_arch": "GPU is supported",
-    "device_filtered": "Device is selected",
-    "dispatch_rejected": "Shape is accepted",
-    "above_mmvq_ceiling": "Within the MMVQ ceiling",
-    "forced": "No other kernel forced",
-}
+_LABELS = {UNTOLD: "The input shows the decision"} | {code: gate.label for code, gate in GATES.items()}
 _ALWAYS_SHOWN = ("single_token", "too_wide", "float_experts", "flag_off", "unsupported_type")
 _WIDTH_GATES = ("single_token", "too_wide")
-_BASES = ("logged", "derived", "suspected")
 
 
 def gate_funnel(frames: Frames, what_if: Sequence[Changes] | None = None) -> pl.DataFrame:
     """Empty where the verdict is `unknown` or `not_applicable`: a funnel would claim more than the input tells."""
     run = read_run(frames)
     outcomes = list(_outcomes(frames, run, usual_changes(run) if what_if is None else what_if))
-    failures = [_failures(decisions, run, predicted=name != RECORDED) for name, _, decisions in outcomes]
+    failures = [_failures(*capture, predicted=name != RECORDED) for name, _, capture in outcomes]
     failed = {code for found in failures for code in found["code"].unique()}
-    codes = [code for code in _GATES if code in failed or code in _ALWAYS_SHOWN] + sorted(failed - _GATES.keys())
+    codes = [code for code in _LABELS if code in failed or code in _ALWAYS_SHOWN] + sorted(failed - _LABELS.keys())
     rows = [
         (name, state, *row)
-        for (name, state, decisions), found in zip(outcomes, failures, strict=True)
+        for (name, state, (decisions, _)), found in zip(outcomes, failures, strict=True)
         for row in _walk(int(decisions["executions"].sum()), found, codes)
     ]
     return pl.DataFrame(rows, SCHEMA, orient="row")
@@ -66,15 +54,15 @@ def usual_changes(run: Run) -> list[Changes]:
     return [*changes, {**on, **dict.fromkeys(filters)}] if filters else changes
 
 
-def _outcomes(frames: Frames, run: Run, what_if: Sequence[Changes]) -> Iterator[tuple[str, str, pl.DataFrame]]:
-    recorded = verdicts(frames, run)[0]
+def _outcomes(frames: Frames, run: Run, what_if: Sequence[Changes]) -> Iterator[tuple[str, str, _Decided]]:
+    recorded = dispatch.judged(frames, run).verdicts[0]
     if not _tells(recorded):
         return
-    yield RECORDED, recorded.state, frames.decisions
+    yield RECORDED, recorded.state, (frames.decisions, run)
     for name, changes in {_spelled(changes): changes for changes in what_if if changes}.items():
         predicted = predict(frames, changes)
         if _tells(predicted.verdicts[0]):
-            yield name, predicted.verdicts[0].state, predicted.frames.decisions
+            yield name, predicted.verdicts[0].state, (predicted.frames.decisions, predicted.run)
 
 
 def _tells(verdict: Verdict) -> bool:
@@ -106,6 +94,6 @@ def _walk(total: int, failures: pl.DataFrame, codes: Sequence[str]) -> Iterator[
         rows = failures.filter(code=code)
         stopped = int(rows.filter("first")["executions"].sum())
         total -= stopped
-        basis = next((basis for basis in _BASES if basis in rows["basis"]), None)
-        yield code, _GATES.get(code, f"Not {code}"), total, stopped, int(rows["executions"].sum()) - stopped, basis
+        basis = next((basis for basis in BASES if basis in rows["basis"]), None)
+        yield code, _LABELS.get(code, f"Not {code}"), total, stopped, int(rows["executions"].sum()) - stopped, basis
     yield GROUPED, "Ran grouped", total, 0, 0, None

@@ -3,7 +3,8 @@
 import polars as pl
 
 from moetrace.parsers.schemas import SCHEMAS
-from moetrace.rules.cuda import grouped, ladder
+from moetrace.rules import gates
+from moetrace.rules.cuda import ladder
 
 TAG = "[dflash-mmid"  # without its closing bracket, which Markdown may have escaped
 PER_LINE_KEYS = ("step", "id")  # in the order in which they come off the end of a line
@@ -20,7 +21,7 @@ KNOWN_WORDS = {
     "event": tuple(_REQUIRED),
     "path": (*ladder.PATHS, "mix_wmma", "mmb"),
     "variant": (*ladder.VARIANTS, "legacy_moe"),
-    "reason": (*grouped.REASONS, "width_lt_2", "width_gt_16", "forced"),
+    "reason": (*gates.REASONS, "width_lt_2", "width_gt_16", "forced"),
 }
 # A name is raw text: it runs up to the last ` type=`.
 _NAME = r"\sname=(.*)\stype="

@@ -6,6 +6,7 @@ from moetrace.rules.cuda.ceilings import mmvq_ceiling
 from moetrace.rules.cuda.ladder import decide
 from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.cuda.tensor_cores import mmq_accepts
+from moetrace.rules.gates import GRAPH_GATES
 from moetrace.rules.producers import Producer
 
 WARM_UP_STEPS = 1  # eager evaluations of an unchanged graph before the one that captures it
@@ -41,10 +42,13 @@ def path_is_eligible(quantized: bool, path: str | None, producer: Producer) -> b
     return path == "mmvq" if veto in ("off_mmvq", "float_or_batch") else path != "sync_fallback"
 
 
+def vetoes(node: Node, path: str | None, producer: Producer) -> bool:
+    """ik_llama.cpp also wants a single token, and no expert matmul but a fused gate and up and the down after it."""
+    batched_or_apart = node.width > 1 or (not node.fused and node.ne11 < node.top_k)
+    if path is not None and producer.backend.graph_veto == "float_or_batch" and batched_or_apart:
+        return True
+    return path_is_eligible(node.quantized, path, producer) is False
+
+
 def process_blockers(setup: Setup) -> tuple[str, ...]:
-    """The gates that switch graphs off for the whole process. No graph line is printed when one fails."""
-    gates = {
-        "disabled_by_env": not setup.switches.graphs,
-        "architecture": not setup.device.is_amd and setup.device.cc < setup.producer.backend.graph_cc,
-    }
-    return tuple(code for code, fails in gates.items() if fails)
+    return tuple(gate.code for gate in GRAPH_GATES if gate.fails(setup))

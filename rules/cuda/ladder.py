@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from moetrace.rules.cuda import grouped
+from moetrace.rules import gates
 from moetrace.rules.cuda.ceilings import BASE_CEILING, mmvq_ceiling
 from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.cuda.tensor_cores import mmf_accepts, mmq_accepts
@@ -24,8 +24,8 @@ class Decision:
 
 def decide(node: Node, setup: Setup) -> Decision:
     ceiling = mmvq_ceiling(node.type, setup)
-    reasons = grouped.failed_reasons(node, setup) if "grouped" in setup.producer.features else ()
-    failed = grouped.unprinted_blockers(node.quantized, node.width, ceiling) + reasons
+    reasons = gates.failed(node, setup, printed=True) if "grouped" in setup.producer.features else ()
+    failed = gates.failed(node, setup, printed=False) + reasons
     if node.width > ceiling:
         return Decision(path_above_mmvq(node, setup), None, None, ceiling, failed)
     variant, reason = _mmvq_variant(node, setup, reasons)

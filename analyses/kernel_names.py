@@ -23,18 +23,22 @@ class _Family:
 _FAMILIES = {
     "mul_mat_vec_q_moe_grouped": _Family("grouped", "matmul", "mmvq", "grouped", True),
     "mul_mat_vec_q_moe": _Family("moe", "matmul", "mmvq", "moe", True),
-    "mul_mat_vec_q": _Family("vec_q", "matmul", "mmvq"),
+    "(iqk_)?(fused_)?mul_mat_vec_q": _Family("vec_q", "matmul", "mmvq"),
     "mul_mat_vec_f": _Family("vec_f", "matmul", "mmvf"),
     "mul_mat_q": _Family("mmq", "matmul", "mmq"),
     "mul_mat_q_stream_k_fixup": _Family("fixup", "fixup", "mmq"),
+    "mul_mat_q_id": _Family("mmq", "matmul", "mmq", None, True),
+    "mul_mat_q_stream_k_fixup_id": _Family("fixup", "fixup", "mmq", None, True),
     "mul_mat_f_ids": _Family("mmf_ids", "matmul", "mmf", None, True),
     "mul_mat_f": _Family("mmf", "matmul", "mmf"),
     "mmq?_ids_helper": _Family("ids_helper", "ids_helper", None, None, True),
     "mmid_group_prep": _Family("group_prep", "ids_helper", "mmvq", "grouped", True),
     "quantize_q8_1": _Family("quantize_vec", "quantizer", "mmvq"),
+    "k_copy_src_to_contiguous|quantize_mmq_q8_1_id": _Family("loop_gather", "gather", "sync_fallback", None, True),
+    "k_copy_dst_from_contiguous": _Family("loop_scatter", "gather", "sync_fallback", None, True),
     r"quantize_mmq_\w+": _Family("quantize_mmq", "quantizer", "mmq"),
     "k_get_rows_float(_vec)?": _Family("get_rows", "gather"),
-    r"topk_moe_cuda|k_argsort_f32_i32": _Family("router"),
+    r"(topk|simple)_moe_cuda|k_argsort_\w+|k_openai_f32_f32_i32": _Family("router"),
     r"moetrace_\w*fixup\w*": _Family("own", "fixup", "mmq", None, True),
     r"moetrace_quantize\w*": _Family("own", "quantizer", None, None, True),
     r"moetrace_ids\w*": _Family("own", "ids_helper", None, None, True),
@@ -49,14 +53,21 @@ _FAMILIES = {
     r"moetrace_\w+": _Family("own_other"),
     r"convert_unary|dequantize_\w+": _Family("convert", "quantizer"),
     r"(?i:.*(gemm|gemv|nvjet|cutlass|cublas|splitk|dot_kernel|reduce_1block).*)": _Family("blas", "matmul"),
-    r"unary_gated_op_kernel|swiglu_\w*kernel": _Family("glu"),
-    r"rms_norm_f32|k_bin_bcast|soft_max_f32|rope_(neox|norm|multi)|k_set_rows": _Family("ggml"),
+    r"unary_gated_op_kernel|swiglu_\w*(kernel|f32)": _Family("glu"),
+    r"fused_mul_(silu|gelu|relu)_f32": _Family("activation", "activation"),
+    "add_id_kernel|k_quick_add": _Family("bias", "activation"),
+    r"flash_attn_(?!\w*(combine|fixup|mask))\w+": _Family("attention"),
+    "(fused_(add_)*)?(rms_)?norm_f32": _Family("norm"),
+    r"k_bin_bcast|soft_max_f32|rope_(neox|norm|multi)|k_set_rows": _Family("ggml"),
 }
 _OTHER = _Family("other")
 FAMILIES = tuple(dict.fromkeys(kind.family for kind in (*_FAMILIES.values(), _OTHER)))
 _FLOAT_ELEMENTS = {"float": "f32", "__half": "f16", "__half2": "f16", "__nv_bfloat16": "bf16", "__nv_bfloat162": "bf16"}
 _SIGNATURE = re.compile(r"(?:void )?([\w:]*)(?:<(.*?)(?:>\(|>$|$))?")
 _OWN_SUFFIX = re.compile(f"_({'|'.join(TYPES)})(_fused)?$")
+_OF_IK = re.compile(r"iqk_.*|fused_(mul_mat_vec_q|rms_norm_f32)|mul_mat_q_\w*id|mul_multi_add_f32")
+# ik_llama.cpp's third argument counts warps. Upstream's, when it was the last, was a bool.
+_COUNTS_WARPS = re.compile(r"[^,]+,[^,]+, *(\(int\))?[0-9]+")
 _CAST = re.compile(r"^\([\w ]+\)")
 
 SCHEMA = pl.Schema(
@@ -75,6 +86,7 @@ SCHEMA = pl.Schema(
         "has_ids": pl.Boolean,
         "top_k": pl.Int64,
         "scatter": pl.Boolean,
+        "of_ik": pl.Boolean,
     }
 )
 
@@ -93,7 +105,12 @@ def _decode(name: str) -> dict[str, object]:
     if kind.family.startswith("own"):
         suffix = _OWN_SUFFIX.search(base)
         return row | {"type": suffix and suffix[1], "fusion": bool(suffix and suffix[2])}
-    return row | {"arguments": len(arguments)} | _template_fields(kind.family, arguments)
+    row |= {"arguments": len(arguments), "of_ik": bool(_OF_IK.fullmatch(base))} | _template_fields(
+        kind.family, arguments
+    )
+    if kind.family == "vec_q" and (row["of_ik"] or _COUNTS_WARPS.fullmatch(template or "")):
+        row |= {"of_ik": True, "fusion": "fused" in base} | ({"columns": None} if "iqk" in base else {})
+    return row
 
 
 def _template_fields(family: str, arguments: list[str]) -> dict[str, object]:
@@ -115,7 +132,7 @@ def _template_fields(family: str, arguments: list[str]) -> dict[str, object]:
         "moe": {"type": quantized, "fusion": moe_fusion},
         "vec_q": {"type": quantized, "columns": number(1), "fusion": flag(2) or False},
         "vec_f": {"type": element(0), "columns": number(2), "fusion": flag(4)},
-        "mmq": {"type": quantized, "columns": number(1)},
+        "mmq": {"type": quantized, "columns": number(1), "fusion": flag(4)},
         "fixup": {"type": quantized, "columns": number(1)},
         "mmf": {"type": element(0), "columns": number(2), "has_ids": flag(4)},
         "mmf_ids": {"type": element(0), "has_ids": True},

@@ -60,6 +60,13 @@ FLOAT_TYPES = frozenset({"f32", "f16", "bf16"})
 # The producers gave id 42 to different types.
 _ID_42 = {"upstream": "q2_0", "lucebox": "tq3_0"}
 _NAME_BY_ID = {ggml_type.id: ggml_type.name for ggml_type in _TYPES if ggml_type.id != 42}
+# Types that only name a kernel here: upstream's latest, and ik_llama.cpp's own.
+_NAME_BY_ID |= {43: "f8_e4m3", 133: "q6_0", 134: "iq1_bn", 135: "iq2_bn", 144: "iq4_ks", 145: "iq2_ks", 146: "iq4_kss"}
+_NAME_BY_ID |= {152: "iq5_ks", 153: "iq2_kt", 154: "iq3_kt", 155: "iq4_kt", 156: "iq3_ks", 157: "iq2_kl", 158: "iq1_kt"}
+_NAME_BY_ID |= {219: "iq1_s_r4", 229: "iq1_m_r4", 344: "iq4_ks_r4", 352: "iq5_ks_r4"}
+_NAME_BY_ID |= {135 + bits: f"iq{bits}_k" for bits in range(2, 7)} | {
+    335 + bits: f"iq{bits}_k_r4" for bits in range(2, 6)
+}
 
 
 def is_quantized(type_name: str) -> bool:

@@ -6,10 +6,10 @@ import polars as pl
 
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.kernel_names import decode
+from moetrace.analyses.run import read_run
 from moetrace.analyses.verdicts import Basis, Conclusions, Finding
 from moetrace.analyses.wording import counted, duration, percent
-from moetrace.rules.cuda.stream_k import least_empty_shard_share, least_empty_tile_share, tile_width
-from moetrace.rules.environment import read_switches
+from moetrace.rules.cuda.stream_k import least_empty_shard_share, least_empty_tile_share, packed_tile_width, tile_width
 
 NOTABLE_FIXUP_SHARE = 0.05  # of all kernel time
 
@@ -69,8 +69,9 @@ def _traced(frames: Frames) -> pl.DataFrame:
         .agg(pl.col("name").min(), pl.col("matmul_ns", "fixup_ns").sum(), executions=pl.len())
         .collect()
     )
+    names = decode(shapes["name"])
     fixup_share = pl.col("fixup_ns") / (pl.col("fixup_ns") + pl.col("matmul_ns")).clip(1)
-    return shapes.with_columns(fixup_share=fixup_share, tile_width=decode(shapes["name"])["columns"])
+    return shapes.with_columns(fixup_share=fixup_share, tile_width=names["columns"], packed=names["arguments"] >= 5)
 
 
 def _with_bounds(row: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +81,8 @@ def _with_bounds(row: dict[str, Any]) -> dict[str, Any]:
         return row
     if n_experts:
         tile = row.get("tile_width") or tile_width(width)
-        row["empty_tile_share"] = least_empty_tile_share(width, top_k, n_experts, tile)
+        packed = row.get("packed") or tile_width(width) != tile == packed_tile_width(width * top_k, n_experts)
+        row["empty_tile_share"] = least_empty_tile_share(width, top_k, n_experts, tile, packed=packed)
     if (row.get("shards") or 0) > 1:
         row["empty_shard_share"] = least_empty_shard_share(width, top_k, row["shards"])
     return row
@@ -110,8 +112,7 @@ def _ran(timed: pl.DataFrame, frames: Frames) -> Finding:
         message += f"; its fixup takes {duration(fixup_ns)}, {percent(share)} of matmul and fixup together."
     else:
         message += " and needed no fixup."
-    environment = dict(frames.settings.select("name", "value").drop_nulls().rows())
-    if count < of and (limit := read_switches(environment).stream_k_off_up_to_ne11) > 0:
+    if count < of and (limit := read_run(frames).switches.stream_k_off_up_to_ne11) > 0:
         message += f" LUCE_MMQ_DP_MAX_NE1 turns it off where ne11 is at most {limit}; compare with a run without it."
     figures: dict[str, float | int | str | None] = {"executions": count, "of": of, "fixup_ns": fixup_ns}
     notable = count < of or fixup_ns >= NOTABLE_FIXUP_SHARE * int(frames.kernels["duration_ns"].sum())

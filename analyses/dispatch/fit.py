@@ -12,6 +12,7 @@ from moetrace.rules.cuda.ladder import VARIANTS, decide
 from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.devices import Device
 from moetrace.rules.environment import other_spelling, read_switches
+from moetrace.rules.gates import ARCHITECTURE
 from moetrace.rules.producers import Producer
 
 NODE_COLUMNS = ("type", "width", "top_k", "n_experts", "ne11", "rows", "k", "fused")
@@ -54,8 +55,11 @@ def fit(decisions: pl.DataFrame, run: Run) -> Fit | None:
     told = decisions.filter(~pl.col("forced").fill_null(False)).drop_nulls(["type", "width", "path"])
     cases = told.select(*NODE_COLUMNS, *_OBSERVED).unique().sort("width").rows(named=True)
     observations = [(node_of(case), case) for case in cases]
+    has_graphs = decisions["graph_line"].count() or (decisions["mode"] != "eager").any()
     for candidate in _candidates(run):
         setup = candidate.setup(candidate.environment)
+        if run.device is None and has_graphs and ARCHITECTURE.fails(setup):
+            continue
         if all(_agrees(node, case, setup) for node, case in observations):
             return candidate
     return None
@@ -77,6 +81,8 @@ def _candidates(run: Run) -> Iterator[Fit]:
 
 def _agrees(node: Node, case: Mapping[str, Any], setup: Setup) -> bool:
     """Only what settings can change is compared: above the ceiling, a fork may have paths of its own."""
+    if not setup.producer.variable_prefix:  # no variable moves this producer's ladder
+        return True
     decision = decide(node, setup)
     return (
         (decision.path == "mmvq") == (case["path"] == "mmvq")

@@ -42,7 +42,7 @@ def process_gates(frames: Frames, run: Run, decisions: pl.DataFrame) -> list[Fai
     if _basis(DISABLED, run):
         advice = f'{GRAPHS_VARIABLE} is "{run.environment[GRAPHS_VARIABLE]}", and any value disables graphs. Unset it.'
         gates.append((DISABLED.code, "derived", replace(off, advice=advice)))
-    elif "graphs=0" in run.flags.get("--cuda-params", "").split(","):
+    elif (run.recorded.cuda_params or {}).get("graphs") == 0:
         advice = "-cuda graphs=0 disables them. Leave it out."
         gates.append((DISABLED.code, "derived", Remedy(DISABLED.title, advice, helps=True)))
     if frames.graph_messages.filter(kind="disabled")["detail"].str.contains("architecture").any():

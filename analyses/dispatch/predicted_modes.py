@@ -15,6 +15,8 @@ def with_modes(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A shape keeps its modes unless a gate changes for it. Then it warms up, captures and replays by the rules."""
     steps = steps.with_columns(start_ns=None, end_ns=None, gpu_ns=None).cast(SCHEMAS["steps"])
+    if process_blockers(new) and process_blockers(old):
+        return steps, decisions
     if process_blockers(new):
         eager = pl.lit("eager").alias("mode")
         return steps.with_columns(eager), decisions.with_columns(eager, graph_line=pl.lit(None, pl.Int64))

@@ -7,8 +7,8 @@ import polars as pl
 
 from moetrace.analyses.executions import from_log, from_trace, interleaving, producer
 from moetrace.analyses.executions.join import join
-from moetrace.analyses.executions.totals import decisions
-from moetrace.analyses.frames import FrameSource
+from moetrace.analyses.executions.totals import decisions, with_true_fusion
+from moetrace.analyses.frames import Frames, FrameSource
 from moetrace.analyses.run.facts import read_facts
 from moetrace.parsers.log.reader import Log
 from moetrace.parsers.schemas import SCHEMAS, conform
@@ -30,14 +30,14 @@ def assemble(logs: Sequence[Log], parsed: Mapping[str, pl.DataFrame]) -> dict[st
         notes.append(("silent_process", None, None))
     built: dict[str, FrameSource] = {}
     if frames["kernels"].height or frames["hidden_graphs"].height:
-        traced = from_trace.read(frames, _stated(frames["facts"], logged))
+        traced = from_trace.read(Frames(parsed), _top_k(frames["facts"], logged), logged=logged is not None)
         joined = join(logged, traced, hides_graphs=not frames["hidden_graphs"].is_empty())
         executions = joined.executions
         if joined.strangers is not None:
             executions = pl.concat([executions, joined.strangers], how="diagonal_relaxed")
         executions = executions.with_columns(id=pl.int_range(pl.len()))
         built = {
-            "executions": conform(executions, SCHEMAS["executions"]),
+            "executions": conform(with_true_fusion(executions), SCHEMAS["executions"]),
             "steps": joined.steps,
             "decisions": decisions(joined.executions),
             "kernels": traced.labelled_kernels(executions),
@@ -61,7 +61,7 @@ def assemble(logs: Sequence[Log], parsed: Mapping[str, pl.DataFrame]) -> dict[st
 
 
 def _logged_executions(logged: from_log.Logged) -> pl.DataFrame:
-    return conform(logged.executions().with_columns(id=pl.int_range(pl.len())), SCHEMAS["executions"])
+    return conform(with_true_fusion(logged.executions()).with_columns(id=pl.int_range(pl.len())), SCHEMAS["executions"])
 
 
 def _log_notes(logged: from_log.Logged) -> list[_Note]:
@@ -70,12 +70,11 @@ def _log_notes(logged: from_log.Logged) -> list[_Note]:
     return [(code, runs, None) for code, true in applies.items() if true]
 
 
-def _stated(facts: pl.DataFrame, logged: from_log.Logged | None) -> dict[str, int]:
-    """The model's figures on which all lines agree."""
-    values = dict(read_facts(facts).sizes)
-    if logged and logged.templates["top_k"].count():
-        values["n_expert_used"] = tuple(logged.templates["top_k"].drop_nulls().unique())
-    return {name: found[0] for name, found in values.items() if len(found) == 1 and found[0] > 0}
+def _top_k(facts: pl.DataFrame, logged: from_log.Logged | None) -> int | None:
+    """If all lines agree. A dense draft model has none."""
+    stated = set(logged.templates["top_k"].drop_nulls()) if logged else set()
+    stated = (stated or set(read_facts(facts).sizes["n_expert_used"])) - {0}
+    return stated.pop() if len(stated) == 1 else None
 
 
 def _extended(frame: pl.DataFrame, rows: Sequence[tuple[object, ...]], columns: Sequence[str]) -> pl.DataFrame:

@@ -1,13 +1,13 @@
 """Steps and executions from a trace alone."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
-from moetrace.analyses.executions import ggml_kernels, own_kernels, trace_steps
+from moetrace.analyses.executions import ggml_kernels, ik_kernels, layers, own_kernels, trace_steps
 from moetrace.analyses.executions.host_calls import HostCalls, launch_key
 from moetrace.analyses.executions.lanes import Lanes, arrange
+from moetrace.analyses.frames import Frames
 from moetrace.parsers.schemas import DECISION, conform
 
 _TIMED = ("first", "last", "start_ns", "end_ns", "kernels", "gpu_ns")
@@ -37,17 +37,22 @@ class Traced:
         return kernels.with_columns(execution_id=members["id"].gather(member), stage=stages.gather(member))
 
 
-def read(frames: Mapping[str, pl.DataFrame], stated: Mapping[str, int]) -> Traced:
-    """`stated` holds the model's `n_layer` and `n_expert_used`, where a log gives them."""
-    lanes, calls = arrange(frames["kernels"]), HostCalls(frames["api_calls"])
-    found = conform(ggml_kernels.find(lanes, calls, stated.get("n_expert_used")), _EXECUTION)
+def read(frames: Frames, top_k: int | None, *, logged: bool) -> Traced:
+    """`top_k` is the log's. Executions that are `logged` get their layers from their lines."""
+    lanes, calls = arrange(frames.kernels), HostCalls(frames.api_calls)
+    finder = ik_kernels if lanes.names["of_ik"].any() else ggml_kernels
+    found = conform(finder.find(lanes, calls, top_k), _EXECUTION)
     if "own" in lanes.names["family"]:
-        found = pl.concat([found, conform(own_kernels.find(lanes, frames["ranges"], calls), _EXECUTION)])
+        found = pl.concat([found, conform(own_kernels.find(lanes, frames.ranges, calls), _EXECUTION)])
     executions = trace_steps.numbered(_timed(found, lanes), calls)
-    executions = _with_model_shape(executions, lanes, stated.get("n_layer"))
+    executions = executions.with_columns(_the_only("top_k"), _the_only("n_experts"))
+    layout = layers.read_layout(frames)
+    executions = layers.with_roles(executions, lanes, layout)
+    if not logged and executions["layer"].has_nulls():
+        executions = layers.with_layers(executions, lanes, frames, layout)
     steps = trace_steps.steps(executions, lanes.kernels, calls)
-    if not frames["hidden_graphs"].is_empty():
-        hidden = trace_steps.hidden_steps(frames["hidden_graphs"], steps, calls)
+    if not frames.hidden_graphs.is_empty():
+        hidden = trace_steps.hidden_steps(frames.hidden_graphs, steps, calls)
         copied = executions.drop(*_TIMED, "mode", "key", "own_id", "own_step").rename({"step": "like"})
         filled = hidden.select("step", "like", "mode", "key").join(copied, on="like", maintain_order="left_right")
         executions = pl.concat([executions, filled], how="diagonal").sort("key", maintain_order=True)
@@ -68,27 +73,6 @@ def _timed(found: pl.DataFrame, lanes: Lanes) -> pl.DataFrame:
     )
 
 
-def _with_model_shape(executions: pl.DataFrame, lanes: Lanes, layers: int | None) -> pl.DataFrame:
-    """A layer's executions follow its router. They are numbered only in a step that holds every layer of the model."""
-
-    def the_only(column: str) -> pl.Expr:
-        known = pl.col(column)
-        return known.fill_null(pl.when(known.min() == known.max()).then(known.min()).over("pid"))
-
-    layer_of = ("step", "router")
-    routers = lanes.positions("router").search_sorted(executions["first"])
-    rows = executions.with_columns(the_only("top_k"), the_only("n_experts"), router=routers)
-    rows = rows.with_columns(members=pl.len().over(layer_of), index=pl.int_range(pl.len()).over(layer_of))
-    whole_layer = (pl.col("router") > 0) & pl.col("members").is_between(2, 3)
-    is_last = pl.col("index") == pl.col("members") - 1
-    is_down = (pl.col("ne11") > 1) | (whole_layer & is_last)
-    opens_layer = pl.col("index") == 0
-    numbered = whole_layer & opens_layer.sum().over("step").eq_missing(layers)
-    return rows.with_columns(
-        pl.col("ne11").fill_null(pl.when(whole_layer).then(pl.when(is_last).then("top_k").otherwise(1))),
-        pl.col("layer").fill_null(pl.when(numbered).then(opens_layer.cum_sum().over("step").cast(pl.Int64) - 1)),
-        role=pl.when(is_down)
-        .then(pl.lit("down"))
-        .when(pl.col("fused") | (whole_layer & (pl.col("members") == 2)))
-        .then(pl.lit("gate_up")),
-    )
+def _the_only(column: str) -> pl.Expr:
+    known = pl.col(column)
+    return known.fill_null(pl.when(known.min() == known.max()).then(known.min()).over("pid"))

@@ -19,16 +19,28 @@ _POSITION = pl.col("position")
 
 def find(lanes: Lanes, calls: HostCalls, stated_top_k: int | None) -> pl.DataFrame:
     """`stated_top_k` is the log's, for the kernels that do not show it."""
-    certain = _joined(_grouped(lanes), _moe(lanes), _mmq(lanes), _mmf(lanes))
-    seen = certain["top_k"].drop_nulls().unique()
-    top_k = seen[0] if len(seen) == 1 else stated_top_k
-    vectors = _vectors(lanes, top_k)
-    seen = pl.concat([certain["top_k"], vectors["top_k"]]).drop_nulls().unique()
-    return _joined(certain, vectors, _sync_fallback(lanes, calls, seen[0] if len(seen) == 1 else stated_top_k))
+    certain = _without_shared_expert(joined(_grouped(lanes), _moe(lanes), _mmq(lanes), _mmf(lanes)), stated_top_k)
+    vectors = _vectors(lanes, _the_top_k(certain) or stated_top_k)
+    found = _without_shared_expert(joined(certain, vectors), stated_top_k)
+    return joined(found, _sync_fallback(lanes, calls, _the_top_k(found) or stated_top_k))
 
 
-def _joined(*found: pl.DataFrame) -> pl.DataFrame:
+def joined(*found: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(conform(rows, FOUND) for rows in found).sort("first")
+
+
+def _the_top_k(found: pl.DataFrame) -> int | None:
+    seen = found["top_k"].drop_nulls().unique()
+    return seen[0] if len(seen) == 1 else None
+
+
+def _without_shared_expert(found: pl.DataFrame, stated_top_k: int | None) -> pl.DataFrame:
+    """Upstream after b10547 gives the shared expert one more grid row in the fused launch of gate and up."""
+    may_share = (pl.col("path") == "mmvq") & pl.col("fused") & pl.col("ne11").eq_missing(1)
+    top_k = _the_top_k(found.select("top_k").filter(~found.select(may_share).to_series())) or stated_top_k
+    if top_k is None:
+        return found
+    return found.with_columns(top_k=pl.when(may_share & (pl.col("top_k") == top_k + 1)).then(top_k).otherwise("top_k"))
 
 
 def _around(lanes: Lanes, families: tuple[str, ...], **shifts: int) -> pl.DataFrame:
@@ -119,13 +131,24 @@ def _follows_router(lanes: Lanes) -> pl.Series:
     ).to_series()
 
 
+def _helper_width(shared_bytes: pl.Expr) -> pl.Expr:
+    return pl.when(shared_bytes > 0).then(shared_bytes // 4)
+
+
 def _mmq(lanes: Lanes) -> pl.DataFrame:
     """From the ids helper on: quantizer, matmul, perhaps a fixup, and in the fork's paired form a second matmul."""
     rows = _around(lanes, ("ids_helper",), **{f"next{shift}": shift for shift in range(1, 6)})
     fixed = _is("next3", "fixup")
     paired = pl.when(fixed).then(_is("next4", "mmq")).otherwise(_is("next3", "mmq"))
-    width, pairs = pl.col("dynamic_shared_bytes") // 4, pl.col("next1_grid_x")
-    scatters = pl.col("next1_scatter").fill_null(False)
+    pairs, scatters = pl.col("next1_grid_x"), pl.col("next1_scatter").fill_null(False)
+    # Upstream's later helper has no shared memory. A quantizer that scatters has a block per token, any other per pair.
+    of_gate = pl.when(scatters).then(pairs).forward_fill(limit=2)
+    width = pl.coalesce(
+        _helper_width(pl.col("dynamic_shared_bytes")),
+        pl.when(scatters).then(pairs).when(pl.col("top_k") > 0).then(pairs // pl.col("top_k")),
+        pl.when(pairs % of_gate == 0).then(of_gate),
+    )
+    fused = paired | pl.col("next2_fusion").fill_null(False)
     return rows.filter(_is("next1", "quantize_mmq") & _is("next2", "mmq")).with_columns(
         first=_POSITION,
         last=_POSITION + 1 + (fixed.cast(pl.Int64) + 1) * (paired.cast(pl.Int64) + 1),
@@ -134,8 +157,8 @@ def _mmq(lanes: Lanes) -> pl.DataFrame:
         width=width,
         top_k=pl.when(pl.col("top_k") > 0).then("top_k").when(~scatters).then(pairs // width),
         n_experts="grid_x",
-        ne11=pl.when(scatters | paired).then(1),
-        fused=paired,
+        ne11=pl.when(scatters | fused).then(1),
+        fused=fused,
     )
 
 
@@ -145,7 +168,7 @@ def _mmf(lanes: Lanes) -> pl.DataFrame:
     return rows.with_columns(
         first=_POSITION - helped,
         last=_POSITION,
-        width=pl.when(helped).then(pl.col("back_dynamic_shared_bytes") // 4).otherwise("columns"),
+        width=pl.when(helped).then(_helper_width(pl.col("back_dynamic_shared_bytes"))).otherwise("columns"),
         top_k=pl.when(helped & (pl.col("back_top_k") > 0)).then("back_top_k"),
         n_experts="grid_y",
         fused=False,
@@ -155,7 +178,7 @@ def _mmf(lanes: Lanes) -> pl.DataFrame:
 def _sync_fallback(lanes: Lanes, calls: HostCalls, top_k: int | None) -> pl.DataFrame:
     """Two waits for the stream, a gather, dense matmuls and nothing else, and a gather of as many rows."""
     positions = lanes.positions("get_rows")
-    elementwise = lanes.order["family"].is_in(["ggml", "glu", "router"]).cum_sum().gather(positions)
+    elementwise = lanes.order["family"].is_in(["ggml", "norm", "glu", "router"]).cum_sum().gather(positions)
     lane = lanes.order["lane"].gather(positions)
     rows = positions.to_frame().hstack(lanes.at(positions)).with_columns(last=_POSITION.shift(-1))
     rows = rows.filter(

@@ -9,7 +9,7 @@ from moetrace.parsers.log.reader import Log
 
 Fact = tuple[str, int | None, str | None]
 
-_GGML_FAMILIES = ("ggml", "glu", "vec_q", "vec_f", "mmq", "mmf", "quantize_vec", "quantize_mmq")
+_GGML_FAMILIES = ("ggml", "norm", "glu", "vec_q", "vec_f", "mmq", "mmf", "quantize_vec", "quantize_mmq")
 
 
 def from_telemetry(logs: Sequence[Log]) -> list[Fact]:

@@ -13,11 +13,16 @@ def with_steady(steps: pl.DataFrame) -> pl.DataFrame:
     return steps.with_columns(steady=frequent).with_columns(pl.col("steady") | ~pl.col("steady").any())
 
 
+def with_true_fusion(executions: pl.DataFrame) -> pl.DataFrame:
+    """Kernel names and lines also call a down with its bias fused. Here the word means gate and up in one launch."""
+    return executions.with_columns(pl.col("fused") & pl.col("role").ne_missing("down"))
+
+
 def decisions(executions: pl.DataFrame) -> pl.DataFrame:
     """A row of `executions` counts once, or as often as its `executions` column says."""
     if "executions" not in executions:
         executions = executions.with_columns(executions=1)
-    rows = conform(executions, SCHEMAS["decisions"])
+    rows = with_true_fusion(conform(executions, SCHEMAS["decisions"]))
     groups = rows.group_by("run", "device", "shape", "steady", *DECISION, maintain_order=True).agg(
         pl.sum("executions"),
         pl.first("file", "line", "mmvq_line", "graph_line"),

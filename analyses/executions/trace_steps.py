@@ -40,6 +40,8 @@ def graph_mode(keys: pl.Series, calls: HostCalls) -> pl.Series:
 def steps(executions: pl.DataFrame, kernels: pl.DataFrame, calls: HostCalls) -> pl.DataFrame:
     """The times cover all of a step's kernels, dense ones too. `from_key` and `to_key` bound its API calls."""
     position = pl.int_range(pl.len()).over("step")
+    if "pass" in executions:  # equal splits of one pass are different graphs
+        position += (pl.col("step") - pl.min("step").over("pass")) * executions.height
     rows = (
         executions.with_columns(shape=pl.struct("device", "type", "width", position).hash())
         .group_by("step", maintain_order=True)

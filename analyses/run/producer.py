@@ -26,12 +26,11 @@ _KERNEL_SIGNS = {
     ("grouped", 6): ("lucebox", 6),
     ("grouped", None): ("lucebox", 3),
     ("vec_q", 7): ("lucebox", 3),
+    **dict.fromkeys((("mmq", 5), ("mmq", 6), ("mmq", 7)), ("upstream", 3)),
     ("vec_q", 5): ("upstream", 2),
-    ("mmq", 5): ("upstream", 3),
     ("moe", 2): ("upstream", None),
     ("quantize_mmq", 2): ("upstream", None),
 }
-_IK_KERNELS = r"^(iqk_|fused_mul_mat_vec_q$|mul_mat_q_id$|mul_mat_q_stream_k_fixup_id$|mul_multi_add_f32$)"
 _IK_FIELDS = frozenset({"fused_moe", "mla_attn", "attn_max_batch", "repack", "fmoe", "mla", "amb", "rtr", "ser"})
 _IK_TYPES_AND_TESTS = re.compile(r"(?i)_r(4|8|16)\b|\biq\d_k[stl]*\b|\dtg\d+@pp|^tg\d+@pp")
 _UPSTREAM_FIELDS = frozenset({"n_cpu_moe", "cpu_mask", "poll", "no_op_offload", "load_mode", "fit_target", "no_host"})
@@ -42,7 +41,7 @@ _LEAST_BUILD = 1000  # a shallow clone or a source archive counts 0 or a few com
 def of_kernels(names: pl.DataFrame) -> tuple[str, int | None] | None:
     """The producer and version that decoded kernel names show, as `facts` stores them."""
     counts = set(names.select("family", "arguments").iter_rows())
-    if names["base"].str.contains(_IK_KERNELS).any():
+    if names["of_ik"].any():
         return "ik_llama.cpp", None
     counts |= {(family, None) for family, _ in counts}
     named = next((producer for key, producer in _KERNEL_SIGNS.items() if key in counts), None)
@@ -89,6 +88,8 @@ def _of_family(frames: Frames, facts: Facts, build: int | None) -> Iterator[_Tes
     summarised = pl.concat([frames.kernel_summary["name"], frames.profiled_launches["name"]]).unique()
     for name, _ in filter(None, (*facts.producers, len(summarised) and of_kernels(kernel_names.decode(summarised)))):
         yield _named(_STORED_NAMES.get(name, name))
+    if facts.ggml_kernels:  # ik_llama.cpp would have shown in them
+        yield lambda row: row.backend.ladder == "ggml"
     signs = [sign for code, sign in KNOWN.items() if code in facts.signs]
     features = {sign.feature for sign in signs if sign.feature}
     yield lambda row: features <= row.features

@@ -9,6 +9,9 @@ from moetrace.rules.cuda.tensor_cores import mmf_accepts, mmq_accepts
 
 PATHS = ("mmvq", "mmvf", "mmq", "mmf", "sync_fallback")
 VARIANTS = ("single", "grouped", "moe", "tokenwise", "generic")
+IK_TOKENS_PER_EXPERT = 32  # the default of `-cuda mmq-id-size`
+
+_IK_WITHOUT_MMQ = ("iq1_m", "iq1_m_r4", "iq1_bn", "iq2_bn")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,22 @@ class Decision:
 
 
 def decide(node: Node, setup: Setup) -> Decision:
+    return _LADDERS[setup.producer.backend.ladder](node, setup)
+
+
+def _ik_ladder(node: Node, setup: Setup) -> Decision:
+    """Only a fused gate and up, and the down that it runs, have a vector path for batches: one launch per token."""
+    ceiling = 0 if not node.quantized else BASE_CEILING if node.fused or node.ne11 > 1 else 1
+    if node.width <= ceiling:
+        return Decision("mmvq", "single" if node.width == 1 else "tokenwise", None, ceiling, ())
+    path: str | None = "sync_fallback"
+    if node.quantized and node.type not in _IK_WITHOUT_MMQ:
+        fits = node.width <= IK_TOKENS_PER_EXPERT * (node.n_experts or 1)
+        path = "mmq" if fits else path if node.n_experts else None
+    return Decision(path, None, None, ceiling, ())
+
+
+def _ggml_ladder(node: Node, setup: Setup) -> Decision:
     ceiling = mmvq_ceiling(node.type, setup)
     reasons = gates.failed(node, setup, printed=True) if "grouped" in setup.producer.features else ()
     failed = gates.failed(node, setup, printed=False) + reasons
@@ -30,6 +49,9 @@ def decide(node: Node, setup: Setup) -> Decision:
         return Decision(path_above_mmvq(node, setup), None, None, ceiling, failed)
     variant, reason = _mmvq_variant(node, setup, reasons)
     return Decision("mmvq", variant, reason, ceiling, failed)
+
+
+_LADDERS = {"ggml": _ggml_ladder, "ik": _ik_ladder}
 
 
 def path_above_mmvq(node: Node, setup: Setup) -> str | None:

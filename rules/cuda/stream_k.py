@@ -8,9 +8,18 @@ def tile_width(width: int) -> int:
     return min(TILE_WIDTHS, key=lambda tile: -(-width // tile))
 
 
-def least_empty_tile_share(width: int, top_k: int, n_experts: int, tile: int) -> float:
-    """Every expert gets tiles for all `width` tokens. Its first token fills one; each further one needs `tile` more."""
-    tiles, pairs = n_experts * -(-width // tile), width * top_k
+def packed_tile_width(pairs: int, n_experts: int) -> int:
+    """Upstream after b10547 sizes a tile for the average tokens of an expert."""
+    return tile_width(-(-pairs // n_experts))
+
+
+def least_empty_tile_share(width: int, top_k: int, n_experts: int, tile: int, *, packed: bool = False) -> float:
+    """An expert's first token fills a tile; each further tile needs `tile` more.
+
+    Every expert gets tiles for all `width` tokens, unless they are `packed`: enough for all pairs, and one more each.
+    """
+    pairs = width * top_k
+    tiles = -(-pairs // tile) + n_experts if packed else n_experts * -(-width // tile)
     most_used = pairs if pairs <= n_experts else n_experts + (pairs - n_experts) // tile
     return max(1 - most_used / tiles, 0.0)
 

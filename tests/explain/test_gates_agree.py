@@ -101,7 +101,8 @@ def test_whatif_without_a_change_equals_explain(run_of, producer, cc, switches, 
     if stated:
         assert {found.code for found in blockers} == true
     funnel = gate_funnel(capture, [])
-    assert set(funnel.filter(funnel["basis"].is_not_null())["code"]) == {found.code for found in blockers} <= set(GATES)
+    in_funnel = set(funnel.filter(funnel["basis"].is_not_null())["code"])
+    assert {found.code for found in blockers if not found.expected} <= in_funnel <= {found.code for found in blockers}
 
 
 @pytest.mark.parametrize(

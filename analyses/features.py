@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from moetrace.analyses import advice, cache, costs, dispatch, input_notices, placement, sweeps
 from moetrace.analyses.advice.ranking import ranked
+from moetrace.analyses.dispatch import fused_moe
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Conclusions, Verdict
 
@@ -31,6 +32,7 @@ ANALYSES = (
         placement.conclusions,
         {"gpu_experts": "Experts on the GPU", "prompt_offload": "Prompt offload", "pinned_uploads": "Pinned uploads"},
     ),
+    Analysis(fused_moe.conclusions, {"fused_moe": "Fused gate and up"}),
     Analysis(advice.conclusions),
 )
 FEATURES = {name: title for analysis in ANALYSES for name, title in analysis.features.items()}

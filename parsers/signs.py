@@ -31,6 +31,8 @@ _SINCE_2024 = ("llama.cpp", "ik_llama.cpp")  # ik_llama.cpp kept the lines that 
 
 KNOWN = {
     "ik_context": Sign("fused_moe", r": fused_moe\s*=", _IK),
+    "ik_renamed_context": Sign("fused_moe", "llama_init_from_model: fused_moe", _IK),  # from February 2026
+    "ik_moe_cache": Sign("llama_moe_cache", r"llama_moe_cache: (?:requested |skipped |ubatch .* gpu_fills=)", _IK),
     "ik_attention": Sign("mla_attn", r": mla_attn\s*=", _IK),
     "ik_override": Sign("Tensor ", r"Tensor \S+ .*buffer type overridd?en", _IK),
     "ik_scheduling": Sign("only_active_experts", "only_active_experts", _IK),
@@ -51,6 +53,7 @@ KNOWN = {
     "progress": Sign("tg_3s", r"n_gen = .* tg_3s = ", _PROGRAMS, 10406),
     "fit": Sign("common_fit_params", "common_fit_params: ", _PROGRAMS, 8865),
     "early_fit": Sign("llama_params_fit", "llama_params_fit(?:_impl)?: ", _LIBRARY, 7407, 8865),
+    "moe_cache": Sign("MoE cache ", r"MoE cache (?:size = |is disabled|budget is too small for)", _PROGRAMS, 10548),
     "ollama": Sign("ollama", r"\bollama(?:\[\d+\]|[/\\]| runner)", _PROGRAMS, wrapper="ollama"),
     "ollama_server": Sign(".go:", r"source=\w+\.go:\d+ msg=", _PROGRAMS, wrapper="ollama"),
     "koboldcpp": Sign("Kobold", "Welcome to KoboldCpp|Kobold API", _PROGRAMS, wrapper="koboldcpp"),

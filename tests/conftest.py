@@ -47,7 +47,7 @@ def database(capture_folder, tmp_path):
     """A writable, decompressed copy of a real capture's trace by name."""
 
     def copy(name):
-        path = tmp_path / f"{name}.sqlite"
+        path = tmp_path / f"{Path(name).name}.sqlite"
         path.write_bytes(lzma.decompress((capture_folder(name) / "trace.sqlite.xz").read_bytes()))
         return path
 

@@ -35,9 +35,9 @@ def _with_moot(gates: pl.DataFrame, run: Run) -> pl.DataFrame:
     code, grouped_types = pl.col("code"), list(run.producer.backend.grouped_types)
     masked = (code == "unsupported_type") & pl.col("type").is_in(grouped_types).fill_null(False)
     is_switch = masked | code.is_in([name for name, gate in GATES.items() if gate.switch])
-    place = code.replace_strict(list(GATES), range(len(GATES)), default=len(GATES), return_dtype=pl.Int64)
+    place = code.replace_strict(list(GATES), range(len(GATES)), default=None, return_dtype=pl.Int64)
     rank = pl.when(is_switch).then(len(GATES) + 1).otherwise(place)
-    return gates.with_columns(moot=rank > rank.min().over("decision"))
+    return gates.with_columns(moot=(rank > rank.min().over("decision")).fill_null(False))
 
 
 def _blocker(code: str, rows: pl.DataFrame, run: Run) -> tallies.Found:

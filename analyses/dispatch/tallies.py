@@ -20,6 +20,7 @@ class Remedy:
 
     title: str
     advice: str
+    args: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     unset: tuple[str, ...] = ()
     helps: bool = False
@@ -47,8 +48,8 @@ def concluded(verdict: Verdict, found: Iterable[Found] = ()) -> Conclusions:
 def _action(found: Found) -> Action:
     blocker, remedy = found.blocker, found.remedy
     basis: Basis = "suspected" if blocker.basis == "suspected" else "derived"  # no log says that the fix is a gain
-    summary = "" if remedy.env or remedy.unset else remedy.advice
-    return Action(blocker.code, env=remedy.env, basis=basis, summary=summary, drop=remedy.unset)
+    summary = "" if remedy.args or remedy.env or remedy.unset else remedy.advice
+    return Action(blocker.code, remedy.args, remedy.env, basis=basis, summary=summary, drop=remedy.unset)
 
 
 def lacking(feature: str, noun: str, run: Run) -> Verdict | None:

@@ -31,7 +31,9 @@ class Traced:
             timed.select("id", position=pl.int_ranges("first", pl.col("last") + 1)).explode("position").drop_nulls()
         )
         order, kernels = self.lanes.order[members["position"]], self.lanes.kernels
-        stages = self.lanes.names["stage"].fill_null("matmul").gather(order["name"])  # cuBLAS has many names
+        activates = pl.when(pl.col("family").is_in(["glu", "bias"])).then(pl.lit("activation"))
+        stage = pl.coalesce("stage", activates, pl.lit("matmul"))  # cuBLAS has many names
+        stages = self.lanes.names.select(stage).to_series().gather(order["name"])
         member = pl.repeat(None, kernels.height, dtype=pl.UInt32, eager=True)
         member = member.scatter(order["row"], pl.int_range(members.height, eager=True))
         return kernels.with_columns(execution_id=members["id"].gather(member), stage=stages.gather(member))

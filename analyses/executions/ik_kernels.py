@@ -7,7 +7,7 @@ from moetrace.analyses.executions.host_calls import HostCalls
 from moetrace.analyses.executions.lanes import Lanes
 
 _POSITION = pl.col("position")
-_AFTER_HELPER = ("quantize_mmq", "mmq", "fixup", "bias", "mmq", "fixup", "bias", "activation")
+_AFTER_HELPER = ("quantize_mmq", "mmq", "fixup", "bias", "mmq", "fixup", "bias", "glu")
 
 
 def find(lanes: Lanes, calls: HostCalls, stated_top_k: int | None) -> pl.DataFrame:
@@ -92,7 +92,7 @@ def _loops(lanes: Lanes, calls: HostCalls, top_k: int | None) -> pl.DataFrame:
     loops = rows.group_by((~continues.fill_null(False)).cum_sum().alias("loop"), maintain_order=True).agg(
         pl.first("first"), last=pl.last("position"), pairs=pl.sum("grid_x")
     )
-    typed, activations = lanes.positions("mmq", "vec_q"), lanes.positions("activation", "glu")
+    typed, activations = lanes.positions("mmq", "vec_q"), lanes.positions("glu")
     inner = typed.extend_constant(None, 1).gather(typed.search_sorted(loops["first"]))
     return loops.with_columns(
         type=pl.when(inner < pl.col("last")).then(lanes.column("type").gather(inner)),

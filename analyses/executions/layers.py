@@ -36,7 +36,7 @@ def read_layout(frames: Frames) -> Layout:
 def with_roles(executions: pl.DataFrame, lanes: Lanes, layout: Layout) -> pl.DataFrame:
     """A layer's executions follow its router. They are numbered here in a step that holds every layer of the model."""
     first, last = executions["first"], executions["last"]
-    routers, activations = lanes.positions("router").search_sorted(first), lanes.positions("glu", "activation")
+    routers, activations = lanes.positions("router").search_sorted(first), lanes.positions("glu")
     rows = executions.with_columns(
         routed=routers > 0,
         group=routers + lanes.positions("attention").search_sorted(first),
@@ -90,7 +90,9 @@ def with_layers(executions: pl.DataFrame, lanes: Lanes, frames: Frames, layout: 
         return rows
     has_all_routers = (all_routers == len(blocks)) | ((all_routers == len(blocks) - 1) & pl.col("stops_early"))
     usual = attentions.filter(attentions.is_in(layout.gpu_blocks)).max()
-    has_last_blocks = (attentions == blocks.stop) | (attentions == usual)
+    # A wide pass runs every block on the GPU, so one that the trace cuts short has the first ones.
+    may_be_cut = (pl.col("pass") == pl.max("pass")) & (pl.max("width").over("pass") >= _UPLOAD_WIDTH)
+    has_last_blocks = (attentions == blocks.stop) | ((attentions == usual) & ~may_be_cut)
     layer = pl.coalesce(
         pl.when(has_last_blocks, by_attention).then(blocks.stop - attentions + attention - 1),
         pl.when(has_all_routers, routers.min().over("pass") > 0, _are_layers("routers")).then(_block(routers, blocks)),
@@ -112,7 +114,7 @@ def _counted(executions: pl.DataFrame, lanes: Lanes, pass_starts: pl.Series) -> 
     kernels = lanes.kernels.select("pid", "correlation_id", "start_ns")[order["row"]]
     passes = pass_starts.search_sorted(launch_key(kernels["pid"], kernels["correlation_id"]), "right")
     marks = pl.DataFrame({"pass": passes, "start_ns": kernels["start_ns"], "family": order["family"]})
-    marks = pl.concat([marks, executions.select("pass", "start_ns").with_row_index("row")], how="diagonal")
+    marks = pl.concat([marks, executions.select("pass", "start_ns", "width").with_row_index("row")], how="diagonal")
     marks = marks.sort("pass", "start_ns")
     family = pl.col("family")
     # Routing by groups sorts several times after one norm.

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.placement.experts import OVERRIDES
 from moetrace.analyses.prediction import predictor
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Action, Basis, Phase
+from moetrace.rules.flags import BY_SPELLING
 from moetrace.rules.flags.wishes import Wish
 
 NOTICEABLE = 1.05
@@ -32,9 +34,16 @@ def action(
         return Action(code, phase=phase, basis=basis, summary=summary)
     if not run.takes_flags:
         return Action(code, phase=phase, basis=basis, summary=f"{_IN_WORDS[code]}: {summary}")
-    drop = [name for name in wish.drop if run.has_flag(name) or not name.startswith("-")]
-    given = [name for name in drop if name in run.flags or name in run.environment]
-    return Action(code, wish.args, wish.env, phase, basis=basis, summary=summary, drop=tuple(given or drop))
+    return Action(code, wish.args, wish.env, phase, basis=basis, summary=summary, drop=_dropped(run, wish))
+
+
+def _dropped(run: Run, wish: Wish) -> tuple[str, ...]:
+    """Of the flags that the run may have had. Overrides add up, so a new one needs all old ones gone."""
+    overrides = any(word in BY_SPELLING and BY_SPELLING[word].name in OVERRIDES for word in wish.args)
+    names = dict.fromkeys((*wish.drop, *OVERRIDES * overrides))
+    possible = tuple(name for name in names if not name.startswith("-") or run.has_flag(name))
+    given = tuple(name for name in names if name in run.flags or name in run.environment)
+    return given if given or (run.flags_known and wish.args) else possible
 
 
 def priced(frames: Frames, found: Action, wish: Wish, prompt_tokens: int | None = None) -> Action:

@@ -1,5 +1,6 @@
 """What stops everything, and so comes first: no GPU, too little memory, a pinning that failed."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.pinning import unpinned_buffer
 from moetrace.analyses.prediction.predicting import SPARE_MIB
 from moetrace.analyses.run import Run
+from moetrace.analyses.run.gpus import on_host
 from moetrace.analyses.run.load import total
 from moetrace.analyses.verdicts import Action, Conclusions, Notice
 from moetrace.analyses.wording import size
@@ -16,6 +18,7 @@ from moetrace.rules.flags.table import IK, LLAMA
 from moetrace.rules.flags.wishes import Wish, all_layers
 
 _FLASH_ATTENTION_TAKES_A_VALUE = {LLAMA: 6325, IK: 3928}
+_BUILT_IN = re.compile(r"Metal|MTL|Graphics|Radeon.* [0-9]+[MS]\b|GB10|Orin")
 _BUFFERS = {
     "compute": "the compute buffer",
     "kv": "the KV cache",
@@ -56,7 +59,7 @@ def out_of_memory(frames: Frames, run: Run) -> Conclusions:
     lines = run.load.lines
     failures = sorted(lines("no_memory", "no_buffer", "lacks"))
     if not failures:
-        return Conclusions()
+        return _overfull(run)
     shortage = _shortage(run)
     amount = f" of {size(shortage.mib)}" if shortage.mib else ""
     what = f"{_BUFFERS[shortage.kind]}{amount} did not fit" + (f" on {shortage.device}" if shortage.device else "")
@@ -65,6 +68,20 @@ def out_of_memory(frames: Frames, run: Run) -> Conclusions:
         return Conclusions(warnings=(Notice("out_of_memory", f"In one attempt, {what}.", failures[0].at),))
     notice = Notice("out_of_memory", f"Out of memory: {what}.", failures[0].at, urgent=True)
     return Conclusions(warnings=(notice,), actions=tuple(_remedies(run, shortage)))
+
+
+def _overfull(run: Run) -> Conclusions:
+    """Windows and Vulkan put what does not fit in RAM, and report no error. Built-in GPUs share RAM anyway."""
+    over = [gpu for gpu in run.gpus or () if gpu.excess_mib and not _BUILT_IN.search(f"{gpu.name} {gpu.description}")]
+    if not over:
+        return Conclusions()
+    gpu = over[0]
+    message = (
+        f"The buffers on {gpu.name} are {size(gpu.excess_mib)} larger than its free VRAM. "
+        "The driver then keeps the rest in RAM without a word, which is slow."
+    )
+    actions = tuple(_remedies(run, _Shortage("", gpu.name, gpu.excess_mib)))
+    return Conclusions(warnings=(Notice("vram_overfull", message, gpu.evidence, urgent=True),), actions=actions)
 
 
 def _shortage(run: Run) -> _Shortage:
@@ -97,7 +114,10 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
         yield remedy(Wish(("-c", str(options.n_ctx // 2))), f"half of the context of {options.n_ctx:,} tokens")
     if shortage.kind == "kv" and options.type_k in (None, "f16"):
         yield remedy(Wish(("-ctk", "q8_0", "-ctv", "q8_0")), "halves an f16 KV cache; needs flash attention")
-    if not run.model.dense and not (shortage.device or "").startswith("CPU"):
+    if on_host(shortage.device or ""):
+        if shortage.kind == "allocate" and not options.mapped(run.producer.name, run.producer.build):
+            yield remedy(Wish(drop=("--no-mmap", "--load-mode")), "RAM is short, and a mapped file need not fit in it")
+    elif not run.model.dense:
         yield from _fewer_experts(run, shortage)
 
 

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
+from moetrace.analyses.placement.experts import OVERRIDES
 from moetrace.analyses.run import Run
 from moetrace.rules.flags import wishes
 from moetrace.rules.flags.table import IK
 from moetrace.rules.flags.wishes import Wish
 
-OVERRIDES = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
 LET_FIT_DECIDE = Wish(("--fit", "on"), drop=("--n-gpu-layers", *OVERRIDES, "--tensor-split"))
 
 

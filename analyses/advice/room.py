@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from moetrace.analyses.advice import overrides
 from moetrace.analyses.advice.actions import action, priced
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.placement.experts import OVERRIDES
 from moetrace.analyses.prediction import predictor
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Action, Verdict
@@ -92,7 +93,7 @@ def _all_layers(run: Run, gained: int | None) -> tuple[Wish, str]:
     now, overridden = placement.about_host_layers, bool(run.load.lines("override", "mmap_warning"))
     summary = f"puts the attention of {counted(placement.cpu_blocks or 0, 'more layer')} on the GPU"
     if now and gained == now:
-        return wish + Wish(drop=overrides.OVERRIDES * overridden), "the whole model fits in VRAM"
+        return wish + Wish(drop=OVERRIDES * overridden), "the whole model fits in VRAM"
     if now and gained is not None and len(run.gpus or ()) == 1:
         return wish + overrides.host_layers(run, _capped(run, now - gained)), summary
     if blocks and now == len(blocks) and overridden:

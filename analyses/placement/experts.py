@@ -6,8 +6,10 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Blocker, State, Verdict
 from moetrace.analyses.wording import counted, listed, size
+from moetrace.rules.flags import ALL_LAYERS, CpuMoe
 
 _FEATURE = "gpu_experts"
+OVERRIDES = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
 _ALL_OF_THEM = 0.85  # of the experts' estimated size
 
 
@@ -45,8 +47,17 @@ def _state(frames: Frames, run: Run) -> State:
         return "partial" if narrow["executions"].sum() else "dormant"
     if blocks and placement.host_layers:
         return "partial" if placement.host_layers < len(blocks) else "unknown"
+    if _asked_layers(run) == ALL_LAYERS:
+        return "dormant"
     offloaded = run.load.lines.first("offloaded")
     return "partial" if placement.cpu_blocks and offloaded and offloaded.value else "unknown"
+
+
+def _asked_layers(run: Run) -> int | None:
+    """What a recorded `--cpu-moe` or `--n-cpu-moe` asks for, where no `-ot` has a say."""
+    given = run.recorded.overrides or ()
+    counts = [entry.layers for entry in given if isinstance(entry, CpuMoe)]
+    return max(counts) if counts and len(counts) == len(given) else None
 
 
 def _extent(run: Run) -> str:
@@ -55,6 +66,10 @@ def _extent(run: Run) -> str:
     if not placement.about_host_layers:
         if placement.cpu_blocks:
             return f"{counted(placement.cpu_blocks, 'layer')} run on the CPU"
+        if asked := _asked_layers(run):
+            return (
+                f"{'all experts' if asked == ALL_LAYERS else f'the experts of up to {asked} layers'} are in host memory"
+            )
         named = any("_exps" in line.name for line in run.load.lines("override", "moved"))
         return f"some {'experts' if named else 'weights, most likely experts,'} are in host memory{amount}"
     count = placement.about_host_layers
@@ -105,6 +120,7 @@ def _blockers(run: Run) -> Iterator[Blocker]:
         advice = "Move fewer layers' experts to the host where VRAM allows."
         sure = recorded.overrides or lines("fit_failed", "fit_end", "weights")
         flags = "`-ot`, `--cpu-moe` or `--n-cpu-moe`" if run.has_flag("--n-cpu-moe") else "`-ot`"
+        flags = listed(f"`{name}`" for name in OVERRIDES if name in run.flags) or flags
         title = "an override" + f" ({flags}{'' if sure else ', or one that `--fit` made'})" * run.takes_flags
         yield Blocker(
             "override", "derived" if sure else "suspected", title, advice, evidence=named or placement.evidence

@@ -20,7 +20,7 @@ from moetrace.analyses.run.speeds import Speeds, read_speeds
 from moetrace.analyses.verdicts import Basis, Evidence
 from moetrace.rules.devices import Device
 from moetrace.rules.environment import PREFIXES, RENAMED_VARIABLES, Switches, other_spelling, read_switches
-from moetrace.rules.flags import BY_SPELLING, Options, options_of
+from moetrace.rules.flags import BY_SPELLING, CpuMoe, Options, options_of
 from moetrace.rules.flags.table import IK, LLAMA
 from moetrace.rules.placement import host_tensors, usual_tensors
 from moetrace.rules.producers import Producer
@@ -88,10 +88,12 @@ class Run:
 
     @property
     def oldest_build(self) -> int | None:
-        if self.producer.build or self.producer.name != IK:
-            return self.producer.build or self.producer.since
-        sized = any(line.value for line in self.load.lines("override"))
-        return _IK_OVERRIDE_SIZES_SINCE if sized else None
+        """The build, or else the first that prints such lines and has the flags that were given."""
+        name = self.producer.name
+        given = (BY_SPELLING[flag].since.get(name) for flag in self.flags if flag in BY_SPELLING)
+        sized = name == IK and any(line.value for line in self.load.lines("override"))
+        bounds = (self.producer.since, _IK_OVERRIDE_SIZES_SINCE * sized, *given)
+        return self.producer.build or max(filter(None, bounds), default=None)
 
     def has_flag(self, spelling: str) -> bool:
         """Whether the build surely has it."""
@@ -155,7 +157,8 @@ def _read(frames: Frames) -> Run:
     load, recorded = read_load(frames), options_of(settings.select("name", "value").rows())
     moe_cache, mixed = read_moe_cache(frames, load.span), "mixed" in frames.cache_messages["kind"]
     model, gpus = read_model(frames, load.lines), read_gpus(frames, load, moe_cache.mib_by_gpu if moe_cache else {})
-    clues = Clues(frames, load.lines, model, gpus, _flagged(recorded, model, producer))
+    asked = any(isinstance(entry, CpuMoe) and entry.layers for entry in recorded.overrides or ())
+    clues = Clues(frames, load.lines, model, gpus, _flagged(recorded, model, producer), asked)
     return Run(
         producer,
         candidates,

@@ -12,6 +12,7 @@ from moetrace.analyses.verdicts import Evidence
 from moetrace.rules.gpu_memory import DRIVER_MIB, usual_mib
 
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|KleidiAI|.*_Host|.*(?:MoE|Cache)", re.IGNORECASE)
+_SPREAD_BUFFER = re.compile(r".*_Split|Meta(?!l)")  # one size for several GPUs
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Gpu:
     compute_mib: float | None
     free_mib: float | None
     guessed: bool = False
+    excess_mib: float = 0  # by which its buffers exceed what was free
     evidence: tuple[Evidence, ...] = ()
 
 
@@ -41,7 +43,7 @@ def read_gpus(frames: Frames, load: Load, cache_mib: Mapping[str, float]) -> tup
     prefix = "ROCm" if frames.devices["gfx"].count() else "CUDA"
     traced = frames.devices.drop_nulls("name").unique("device", maintain_order=True)
     named = (
-        [_device(line.name) for line in lines("gpu_used", "weights", "buffer")],
+        [_device(line.name) for line in lines("gpu_used", "weights", "buffer") if not _SPREAD_BUFFER.match(line.name)],
         [line.name for line in lines("gpu_listed")],
         [f"{prefix}{line.name}" for line in lines("gpu")],
         [f"{prefix}{number}" for number in frames.kernels["device"].unique().sort()],
@@ -71,7 +73,7 @@ def _has_no_gpu(lines: Lines) -> bool:
 
 
 def _device(buffer: str) -> str:
-    return buffer if on_host(buffer) else re.sub(r"_(Mapped|Private|Split)$", "", buffer).replace("CUDA_", "CUDA0")
+    return buffer if on_host(buffer) else re.sub(r"_(Mapped|Private)$", "", buffer)
 
 
 def _gpu(name: str, load: Load, prefix: str, traced_name: str | None, cache_mib: float) -> Gpu:
@@ -88,20 +90,21 @@ def _gpu(name: str, load: Load, prefix: str, traced_name: str | None, cache_mib:
     before = own(lines, "gpu_used", "gpu_listed")
     at_exit = [line for line in own(lines, "memory") if splits and (line.file, line.line) > (splits.file, splits.line)]
     room = before[0].value if before else capacity or usual_mib(description)
-    free = None
-    if at_exit:
-        free = at_exit[-1].value
-    elif room and (weights or buffers) and (splits or lines("lacks")):
+    spread = any(_SPREAD_BUFFER.match(line.name) for line in lines("weights", "buffer"))
+    left = None
+    if room and (weights or buffers) and (splits or lines("lacks")) and not spread:
         drafted = total(own(load.draft, "weights", "buffer"))
-        free = room - total(weights) - context - (compute or 0) - drafted - cache_mib - DRIVER_MIB
+        left = room - total(weights) - context - (compute or 0) - drafted - cache_mib
+    free = at_exit[-1].value if at_exit else None if left is None else left - DRIVER_MIB
     return Gpu(
         name,
         description,
         capacity,
-        total(weights) if lines("weights") else None,
+        total(weights) if lines("weights") and not spread else None,
         context if buffers else None,
         compute,
         free,
         guessed=free is not None and not (at_exit or before),
+        excess_mib=max(0, -left) if left and (before or capacity) else 0,
         evidence=next((line.at for line in (*at_exit[-1:], *before, *described)), ()),
     )

@@ -45,6 +45,7 @@ class Clues:
     model: Model
     gpus: tuple[Gpu, ...] | None
     flagged: frozenset[str] | None  # the host tensors that the recorded flags ask for
+    asks_for_host_experts: bool
 
     @property
     def cpu_blocks(self) -> range | None:

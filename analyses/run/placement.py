@@ -51,7 +51,7 @@ def read_placement(clues: Clues) -> Placement:
         count.layers if count else min(round(by_size), len(blocks)) if by_size and by_size > 0.5 and blocks else None
     )
     signs = _signs_of_host_experts(clues)
-    some = bool(count.layers) if count else True if about or signs else None
+    some = bool(count.layers) if count else True if about or signs or clues.asks_for_host_experts else None
     host_mib = _host_mib(clues, count) if some else None if some is None else 0.0
     memory, memory_evidence = _memory(clues, count, host_mib) if some else (None, ())
     return Placement(

@@ -142,7 +142,6 @@ def _step(action: Action) -> Step:
     added = shlex.join([*(f"{name}={value}" for name, value in action.env.items()), *action.args])
     replaced = [_usual(name) for name in action.drop if added and BY_SPELLING.get(name) in _REPLACED]
     dropped = [name for name in map(_usual, action.drop) if name not in replaced]
-    replaced += ["--n-cpu-moe"] * ("--n-cpu-moe" in action.args and len(replaced) > 1)
     notes = [action.summary, f"in place of your {_either(f'`{name}`' for name in replaced)}" * bool(replaced)]
     change = f"{added}, " * bool(added) + f"without {listed(dropped)}" if dropped else added
     return Step(change, _gain(action), "; ".join(filter(None, notes)))
@@ -170,8 +169,7 @@ def _closing(explanation: Explanation) -> str:
     actions = explanation.actions
     if actions:
         untried = [a for a in actions if a.basis != "logged" and (a.args or a.env or a.drop)]
-        source = "trace" if any(found.share for found in explanation.bottlenecks) else "log"
-        estimated = f"Each gain is an estimate from this {source}, for that step alone. " * any(a.low for a in untried)
+        estimated = "Each gain is an estimate from this run, for that step alone. " * any(a.low for a in untried)
         return f"{estimated}To measure: `moetrace trial -- COMMAND`" * bool(untried and explanation.run.generation_tps)
     states = {verdict.feature: verdict.state for verdict in explanation}
     troubled = {"partial", "dormant"} & {*states.values()} or any(notice.urgent for notice in explanation.warnings)

@@ -62,7 +62,7 @@ def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     body += _findings(explanation.findings, _MOST_FINDINGS * (1 if verdicts or screen.lines else 2), style)
     warnings = [line for notice in screen.warnings for line in style.labelled(_label(notice), notice.message)]
     if not (body or screen.steps or warnings):
-        body = list(_verdicts(explanation.verdicts[:1], style))
+        body = list(_verdicts(_why_nothing(explanation), style))
     parts = (
         deaths,
         style.wrap(screen.headline, "", 2) * bool(screen.headline),
@@ -71,6 +71,12 @@ def render(explanation: Explanation, style: Style = _PLAIN) -> str:
         warnings,
     )
     return "\n\n".join("\n".join(part) for part in parts if part)
+
+
+def _why_nothing(explanation: Explanation) -> Sequence[Verdict]:
+    """One verdict's reason stands for all."""
+    dense = [found for found in explanation if (found.feature, found.state) == ("gpu_experts", "not_applicable")]
+    return dense or explanation.verdicts[:1]
 
 
 def _label(notice: Notice) -> str:

@@ -187,3 +187,25 @@ def test_pasted_speeds_give_speeds_and_no_cause(explain_text, pasted):
     assert (explanation.run.prompt_tps, explanation.run.generation_tps) == pytest.approx((100, 20))
     assert not (explanation.bottlenecks or explanation.actions)
     assert codes(explanation.warnings) == ["partial_log"]
+
+
+def test_buffers_beyond_the_free_vram_come_first(explain_text):
+    explanation = explain_text(
+        until(text("cpu-experts", ("80538 MiB free", "1500 MiB free")), "cleaning up before exit")
+    )
+    assert "497 MiB larger than its free VRAM" in next(
+        n.message for n in explanation.warnings if n.code == "vram_overfull"
+    )
+    assert [(action.code, action.args) for action in explanation.actions] == [("reduce_memory", ("--n-cpu-moe", "11"))]
+
+
+def test_too_little_ram_is_not_mended_by_more_host_experts(explain_text):
+    failure = "E llama_model_load: error loading model: unable to allocate CUDA_Host buffer\n"
+    (action,) = explain_text(until(text("cpu-experts-pinned"), "offloading output") + failure).actions
+    assert (action.code, action.args, action.drop) == ("reduce_memory", (), ("--no-mmap", "--load-mode"))
+
+
+def test_a_buffer_over_several_gpus_is_no_further_gpu(explain_text):
+    explanation = explain_text(text("ik-cpu-experts", ("      CUDA0 buffer size", " CUDA_Split buffer size")))
+    assert (explanation.run.gpus, explanation.run.host_expert_layers) == (1, 8)
+    assert "VRAM is free" not in explanation["gpu_experts"].summary

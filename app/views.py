@@ -33,6 +33,6 @@ def graph_vetoes(capture: Capture) -> pl.DataFrame:
     return steps.graph_vetoes(capture)
 
 
-def step_timeline(capture: Capture, step: int | None = None) -> pl.DataFrame:
-    """The kernels, copies and host calls of one step: by default a typical steady one. Empty without a trace."""
-    return timeline.step_timeline(capture, step)
+def step_timeline(capture: Capture, step: int | None = None, *, mode: str | None = None) -> pl.DataFrame:
+    """The kernels, copies and host calls of one step: by default a typical one, of `mode` if given."""
+    return timeline.step_timeline(capture, step, mode)

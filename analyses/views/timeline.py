@@ -48,12 +48,13 @@ def spans(frames: Frames) -> pl.LazyFrame:
     return pl.concat(timed).drop_nulls(["start_ns", "duration_ns"])
 
 
-def step_timeline(frames: Frames, step: int | None = None) -> pl.DataFrame:
+def step_timeline(frames: Frames, step: int | None = None, mode: str | None = None) -> pl.DataFrame:
     """The spans of the step's process, and those that lead up to it: at most half its length before it."""
     steps = frames.steps.drop_nulls(["start_ns", "end_ns"])
-    if step is None and steps.is_empty():
+    wanted = steps if mode is None else steps.filter(mode=mode)
+    if step is None and wanted.is_empty():
         return SCHEMA.to_frame()
-    number = _typical(steps) if step is None else step
+    number = _typical(wanted) if step is None else step
     steps = steps.with_columns(previous_ns=pl.col("end_ns").shift().over("pid", "device"))
     if (chosen := steps.filter(step=number)).is_empty():
         timed = f"steps {steps['step'].min()!s} to {steps['step'].max()!s}" if steps.height else "no step"

@@ -26,10 +26,7 @@ class Workload:
     environment: dict[str, str]
     stand_ins: dict[str, str]
     dispatches_alike: bool
-
-    @property
-    def types(self) -> list[str]:
-        return list(dict.fromkeys(name for layer in self.layers for name in layer))
+    types: list[str]
 
 
 def workload(frames: Frames, supported: Collection[str]) -> Workload | None:
@@ -53,6 +50,7 @@ def workload(frames: Frames, supported: Collection[str]) -> Workload | None:
         _environment(frames),
         stand_ins,
         read_run(frames).has("grouped") is not False,
+        steady.select(kind).to_series().unique(maintain_order=True).to_list(),
     )
 
 

@@ -5,8 +5,8 @@ import polars as pl
 
 from moetrace.analyses.kernel_names import decode
 from moetrace.analyses.views import MOST_ROWS
-from moetrace.charts import style
-from moetrace.render import needs
+from moetrace.charts import layout, style
+from moetrace.render import needs, shades
 
 _MOST_BARS = 14
 _MOST_KERNELS = 60
@@ -37,10 +37,11 @@ def gpu_time(times: pl.DataFrame) -> style.AnyChart:
         total=pl.col("gpu_ns") / size,
         time=style.spelled("gpu_ns"),
     )
-    chart = alt.Chart(rows, width=style.WIDTH - 100, height=alt.Step(20)).mark_bar()
+    bars = layout.Rows(rows, "kernel", 14 if layout.is_narrow() else 20)
+    chart = alt.Chart(bars.data, width=layout.plot_width(bars.margin), height=bars.height).mark_bar()
     chart = chart.encode(
         alt.X("total:Q", title=f"kernel time ({unit})", axis=alt.Axis(tickCount=8)),
-        style.rows_axis(rows, "kernel"),
+        bars.axis(),
         style.colour(rows, "path", style.PATH_COLOURS),
         tooltip=style.tooltips("kernel", "path", "time", ("share", ".1%"), ("launches", ",")),
     )
@@ -75,7 +76,7 @@ def width_times(step_times: pl.DataFrame) -> style.AnyChart:
     lines = alt.Chart(rows).mark_line(point=True).encode(x, y, style.series_colour(rows, "sweep"), tooltip=tooltip)
     cliffs = alt.Chart(rows).transform_filter(alt.datum.cliff).encode(x, y)
     marks = cliffs.mark_rule(color="#EE6677", strokeWidth=9, opacity=0.5, strokeCap="round")
-    labels = cliffs.mark_text(align="left", dx=12, dy=6, color=style.ALARM, fontWeight="bold").transform_calculate(
+    labels = cliffs.mark_text(align="right", dx=-12, dy=-6, color=shades.ALARM, fontWeight="bold").transform_calculate(
         label="'cliff: ' + format(datum.time / datum.from_time, '.2f') + 'x the time'",
         at_width="sqrt(datum.width * datum.from_width)",
         at_time="sqrt(datum.time * datum.from_time)",
@@ -90,7 +91,7 @@ def width_times(step_times: pl.DataFrame) -> style.AnyChart:
     notes = [cliff if rows["cliff"].any() else "There is no cliff among these widths."]
     if (total := sweeps["sweep"].n_unique()) > (drawn := shown["sweep"].n_unique()):
         notes.append(f"{drawn} of {total} sweeps are drawn, those with a cliff first.")
-    return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH, height=280), title, notes)
+    return style.finished(alt.LayerChart(layer=layers, width=layout.plot_width(85), height=280), title, notes)
 
 
 def stream_k(shapes: pl.DataFrame) -> style.AnyChart:
@@ -112,17 +113,19 @@ def stream_k(shapes: pl.DataFrame) -> style.AnyChart:
         ),
         what=pl.col("variable").replace(names) + pl.when(bound).then(pl.lit(", at least")).fill_null(""),
     )
-    base = alt.Chart(rows).encode(
+    bars = layout.Rows(rows, "shape", 17, beside=True)
+    base = alt.Chart(bars.data).encode(
         alt.X("share:Q", title="share", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", values=[0, 0.5, 1])),
-        style.rows_axis(rows, "shape"),
+        bars.axis(),
         tooltip=style.tooltips("shape", "what", ("share", ".1%")),
     )
     layers = [
         base.mark_bar(color=style.PATH_COLOURS["mmq"]),
         base.mark_text(align="left", dx=4, fontSize=10).encode(text=alt.Text("share:Q", format=".1%")),
     ]
-    column = alt.Column("what:N", title=None, sort=style.in_order(rows, "what"), header=alt.Header(labelFontSize=12))
-    chart = alt.LayerChart(layer=layers, width=200, height=alt.Step(17)).facet(column=column, spacing=30)
+    panel = alt.Facet("what:N", title=None, sort=style.in_order(rows, "what"))
+    columns, width = layout.panels(rows["what"].n_unique(), bars.margin)
+    chart = alt.LayerChart(layer=layers, width=width - 30, height=bars.height).facet(panel, columns=columns)
     notes = (
         []
         if shown["measured"].all()
@@ -149,8 +152,8 @@ def occupancy(launches: pl.DataFrame) -> style.AnyChart:
         registers_for_one_more_block=pl.col("registers_for_one_more").cast(pl.String).fill_null("-"),
     ).sort(pl.col("path") != style.OTHER, maintain_order=True)
     limiters = {name: shape for name, shape in _LIMITERS.items() if name in rows["limiter"]}
-    chart = alt.Chart(rows, width=style.WIDTH, height=280).mark_point(filled=True, stroke=style.INK, strokeWidth=0.5)
-    chart = chart.encode(
+    chart = alt.Chart(rows, width=layout.plot_width(), height=280)
+    chart = chart.mark_point(filled=True, stroke=shades.INK, strokeWidth=0.5).encode(
         alt.X("registers:Q", title="registers per thread", scale=alt.Scale(domain=[0, 270], nice=False)).axis(
             values=list(range(0, 257, 32))
         ),
@@ -160,7 +163,7 @@ def occupancy(launches: pl.DataFrame) -> style.AnyChart:
         style.colour(rows, "path", style.PATH_COLOURS),
         alt.Shape(
             "limiter:N", title="limited by", scale=alt.Scale(domain=list(limiters), range=list(limiters.values()))
-        ).legend(orient="right"),
+        ).legend(orient="bottom", symbolFillColor=shades.MUTED),
         alt.Size("weight:Q", scale=alt.Scale(domain=[0, 1], range=[30, 500]), legend=None),
         tooltip=style.tooltips(
             *("kernel", "type", "time", ("registers", "d"), ("threads", "d"), ("occupancy", ".1%")),

@@ -5,8 +5,8 @@ import polars as pl
 
 from moetrace.analyses.slots.policies import POLICIES
 from moetrace.analyses.views import MOST_ROWS
-from moetrace.charts import style
-from moetrace.render import needs
+from moetrace.charts import layout, style
+from moetrace.render import needs, shades
 
 _MIB = 1 << 20
 _MOST_REQUESTS = 24
@@ -38,7 +38,7 @@ def hit_rates(simulated: pl.DataFrame, target: float = 0.9) -> style.AnyChart:
     )
     shape = alt.Shape("policy:N", title=None, scale=alt.Scale(domain=colour["scale"]["domain"]))
     goal = (
-        alt.Chart(pl.DataFrame({"goal": [target]})).mark_rule(strokeDash=[4, 4], color=style.MUTED).encode(y="goal:Q")
+        alt.Chart(pl.DataFrame({"goal": [target]})).mark_rule(strokeDash=[4, 4], color=shades.MUTED).encode(y="goal:Q")
     )
     enough = simulated.group_by("policy", maintain_order=True).agg(
         pl.col("slots").filter(pl.col("hit_rate") >= target).min()
@@ -49,7 +49,7 @@ def hit_rates(simulated: pl.DataFrame, target: float = 0.9) -> style.AnyChart:
         f"Fewest slots tried that reach {100 * target:g}%: {sizes}.",
         "Simulated. lru stands for the legacy path, lfu for the grouped one; optimal is the bound.",
     ]
-    return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH, height=280), title, notes)
+    return style.finished(alt.LayerChart(layer=layers, width=layout.plot_width(), height=280), title, notes)
 
 
 def cache_rates(cache: pl.DataFrame) -> style.AnyChart:
@@ -57,7 +57,7 @@ def cache_rates(cache: pl.DataFrame) -> style.AnyChart:
     title = "Is the printed hit rate the true one?"
     decoded = cache.filter(phase="decode").drop_nulls("demand_hit_rate")
     if decoded.is_empty():
-        return style.absent(title, needs.CACHE)
+        return style.absent(title, needs.CACHE if cache.is_empty() else needs.NO_LOOKUPS)
     names = {"printed_hit_rate": "as printed", "demand_hit_rate": "on demand (true)"}
     rates = decoded.tail(_MOST_REQUESTS).unpivot(list(names), index=["dump", "line"], value_name="hit_rate")
     rows = style.data(
@@ -67,17 +67,17 @@ def cache_rates(cache: pl.DataFrame) -> style.AnyChart:
         dump=pl.format("dump {}, line {}", "dump", "line"),
         rate=pl.col("variable").replace(names),
     )
-    base = alt.Chart(rows).encode(
+    bars = layout.Rows(rows, "dump", 38, 32)
+    base = alt.Chart(bars.data).encode(
         alt.X("hit_rate:Q", title="hit rate of decode", scale=_RATE, axis=alt.Axis(format="%", tickCount=5)),
-        style.rows_axis(rows, "dump"),
-        alt.YOffset("rate:N"),
+        bars.axis(),
+        alt.YOffset("rate:N", scale=alt.Scale(domain=list(names.values()))),
         tooltip=style.tooltips("dump", "rate", ("hit_rate", ".1%")),
     )
-    colour = style.colour(rows, "rate", dict(zip(names.values(), (style.PALE, style.SERIES_COLOURS[0]), strict=True)))
+    colour = style.colour(rows, "rate", dict(zip(names.values(), (style.PALE, style.BLUE), strict=True)))
     labels = base.mark_text(align="left", dx=4).encode(text=alt.Text("hit_rate:Q", format=".1%"))
-    chart = alt.LayerChart(
-        layer=[base.mark_bar().encode(colour), labels], width=style.WIDTH - 100, height=38 * rows["dump"].n_unique()
-    )
+    layers = [base.mark_bar().encode(colour), labels]
+    chart = alt.LayerChart(layer=layers, width=layout.plot_width(bars.margin + 36), height=bars.height)
     notes = ["The printed rate counts each tensor's prefetch for its siblings as hits. A dump follows each request."]
     notes += [f"The last {_MOST_REQUESTS} of {decoded.height:,} dumps."] if decoded.height > _MOST_REQUESTS else []
     return style.finished(chart, title, notes)

@@ -4,17 +4,17 @@ import altair as alt
 import polars as pl
 
 from moetrace.analyses.views.funnel import ALL, GROUPED, RECORDED, UNTOLD
-from moetrace.charts import style
+from moetrace.charts import layout, style
 from moetrace.render import needs
 
 _TITLE = "Which gate stops the grouped kernel?"
 _PARTS = {
     "passes": "#A9B4C2",
-    "stops here": style.ALARM,
+    "stops here": style.ROSE,
     "not shown by the input": style.PATH_COLOURS["unknown"],
     "ran grouped": style.PATH_COLOURS["mmvq grouped"],
 }
-_BARS_WIDTH = 400
+_LABELS_WIDTH = 260
 
 
 def gate_funnel(funnel: pl.DataFrame) -> style.AnyChart:
@@ -30,6 +30,8 @@ def gate_funnel(funnel: pl.DataFrame) -> style.AnyChart:
         order=pl.int_range(pl.len()).over("scenario"),
         end=passed + stopped,
     )
+    gates = layout.Rows(rows, "gate", 32 if layout.is_narrow() else 24, 10 if layout.is_narrow() else None)
+    rows, width = gates.data, layout.plot_width(gates.margin + (0 if layout.is_narrow() else _LABELS_WIDTH))
     bars = pl.concat(
         [
             rows.with_columns(low=0, high=passed, part=_either(code == GROUPED, "ran grouped", "passes")),
@@ -39,13 +41,15 @@ def gate_funnel(funnel: pl.DataFrame) -> style.AnyChart:
         ],
         how="vertical_relaxed",
     )
-    y = style.rows_axis(rows, "gate")
-    axis = alt.Axis(tickCount=5, tickMinStep=1)
-    x = alt.X("low:Q", title="executions", scale=alt.Scale(domain=[0, rows["end"][0]], nice=False), axis=axis)
+    y = gates.axis(labelFontWeight="bold" if layout.is_narrow() else "normal")
+    axis = alt.Axis(tickCount=5, tickMinStep=1, grid=False)
+    counts = alt.X("low:Q", title="executions", scale=alt.Scale(domain=[0, rows["end"][0]], nice=False), axis=axis)
     hidden = alt.Tooltip("also_failed_by:Q", title="stopped earlier, and fail here too", format=",")
     tooltip = [*style.tooltips("gate", "code", ("passed", ","), ("stopped", ",")), hidden, *style.tooltips("basis")]
-    drawn = alt.Chart(bars).mark_bar().encode(x, y, style.colour(bars, "part", _PARTS), x2="high:Q", tooltip=tooltip)
-    labels = alt.Chart(rows).mark_text(align="left", x=_BARS_WIDTH + 8).encode(y, text="label:N")
+    colour = style.colour(bars, "part", _PARTS)
+    drawn = alt.Chart(bars).mark_bar().encode(counts, y, colour, x2="high:Q", tooltip=tooltip)
+    x, dy = (0, 13) if layout.is_narrow() else (width + 8, 0)
+    labels = alt.Chart(rows).mark_text(align="left", x=x, dy=dy).encode(y, text="label:N")
     layers = [drawn, labels]
     scenarios = style.in_order(rows, "scenario")
     notes = ["An execution stops at the first gate that it fails."]
@@ -55,7 +59,7 @@ def gate_funnel(funnel: pl.DataFrame) -> style.AnyChart:
         layers = [layer.transform_filter(alt.datum.scenario == chosen) for layer in layers]
         layers[0] = layers[0].add_params(chosen)
         notes = [f"{notes[0]} Choose a setting below to predict the counts under it."]
-    return style.finished(alt.LayerChart(layer=layers, width=_BARS_WIDTH, height=alt.Step(24)), _TITLE, notes)
+    return style.finished(alt.LayerChart(layer=layers, width=width, height=gates.height), _TITLE, notes)
 
 
 def _either(condition: pl.Expr, then: str, otherwise: str) -> pl.Expr:

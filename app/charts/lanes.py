@@ -4,11 +4,11 @@ import altair as alt
 import polars as pl
 
 from moetrace.analyses.views.timeline import merged
-from moetrace.charts import style
-from moetrace.render import needs
+from moetrace.charts import layout, style
+from moetrace.render import needs, shades
 from moetrace.render.shown_text import PLACE, ROUTE
 
-_NOT_KERNELS = {"copy": "#AA99DD", "host works": "#A39B85", "host waits": "#EFEADB", "NVTX range": "#D5E3E0"}
+_NOT_KERNELS = {"copy": "#AA99DD", "host works": "#A39B85", "host waits": "#E3DAC0", "NVTX range": "#B9D3CD"}
 _END = pl.col("start_ns") + pl.col("duration_ns")
 _KIND = pl.col("kind")
 _LEAST_LABEL = 30  # pixels
@@ -23,11 +23,16 @@ def timeline(spans: pl.DataFrame) -> style.AnyChart:
     size, unit = style.time_unit(pl.Series([closes - origin]))
     rows = _drawn(merged(inside), origin, closes, size)
     low, high = rows.select(pl.min("start"), pl.max("end")).row(0)
+    tracks = layout.Rows(rows, "lane", 22 if layout.is_narrow() else 28)
+    rows, width = tracks.data, layout.plot_width(tracks.margin)
 
-    zoom = alt.selection_interval(name="zoom", encodings=["x"])
+    brush = alt.BrushConfig(fill=style.BLUE, fillOpacity=1, stroke=shades.INK, strokeWidth=2)
+    zoom = alt.selection_interval(name="zoom", encodings=["x"], mark=brush)
     colour = style.colour(rows, "path", style.PATH_COLOURS | _NOT_KERNELS)
     whole = alt.X("start:Q", title=None, scale=alt.Scale(domain=[low, high], nice=False, zero=False), axis=None)
-    strip = alt.Chart(rows, width=style.WIDTH, height=18).mark_rect(cursor="col-resize")
+    # The selection lies behind the strip's marks, and shows above and below them.
+    strip = alt.Chart(rows, width=width, height=30, view={"cursor": "col-resize"})
+    strip = strip.mark_rect(y=7, y2=23, cursor="col-resize")
     strip = strip.transform_filter(alt.datum.on_gpu).encode(whole, colour, x2="end:Q").add_params(zoom)
 
     # The lanes show `left` to `right`: each span cut to the zoomed range, so that its label starts in view.
@@ -35,20 +40,21 @@ def timeline(spans: pl.DataFrame) -> style.AnyChart:
     base = (
         alt.Chart(rows)
         .transform_calculate(left=f"max(datum.start, {opens})", right=f"min(datum.end, {ends})")
-        .transform_calculate(room=f"(datum.right - datum.left) / ({ends} - {opens}) * {style.WIDTH} - 5")
+        .transform_calculate(room=f"(datum.right - datum.left) / ({ends} - {opens}) * {width} - 5")
     )
-    scale, axis = alt.Scale(domain=zoom, nice=False, zero=False), alt.Axis(tickCount=8)
+    scale, axis = alt.Scale(domain=zoom, nice=False, zero=False), alt.Axis(tickCount=width // 80)
     base = base.encode(
         alt.X("left:Q", title=f"time from the step's first kernel ({unit})", scale=scale, axis=axis),
-        style.rows_axis(rows, "lane"),
+        tracks.axis(),
         tooltip=style.tooltips("name", "time", "node", "kernel", "reason", "logged_at"),
     )
     shown = alt.when(alt.datum.right >= alt.datum.left).then(alt.value(1)).otherwise(alt.value(0))
-    bars = base.mark_bar(clip=True, stroke="white", strokeWidth=0.3).encode(colour, x2="right:Q", opacity=shown)
-    labels = base.mark_text(align="left", dx=3, fontSize=10, limit=alt.ExprRef("datum.room"), clip=True).encode(
+    bars = base.mark_bar(clip=True, stroke=shades.PAPER, strokeWidth=0.3).encode(colour, x2="right:Q", opacity=shown)
+    room = alt.ExprRef("datum.room")
+    labels = base.mark_text(align="left", dx=3, fontSize=10, color=shades.ON_FILL, limit=room, clip=True).encode(
         text=alt.when(alt.datum.room > _LEAST_LABEL).then("label:N").otherwise(alt.value(""))
     )
-    lanes = alt.LayerChart(layer=[bars, labels], width=style.WIDTH, height=alt.Step(28))
+    lanes = alt.LayerChart(layer=[bars, labels], width=width, height=tracks.height)
     notes = ["Drag over the upper strip to zoom, and double-click it to see the whole step."]
     if rows.height < inside.height:
         notes.append(f"Neighbours are merged: {inside.height:,} spans are drawn as {rows.height:,}.")

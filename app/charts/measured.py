@@ -4,11 +4,11 @@ import altair as alt
 import polars as pl
 
 from moetrace.analyses.views import MOST_ROWS
-from moetrace.charts import style
-from moetrace.render import needs
-from moetrace.render.shown_text import ROUTE
+from moetrace.charts import layout, style
+from moetrace.render import needs, shades
+from moetrace.render.shown_text import ROUTE, shortened, told_apart
 
-_VERDICTS = {"faster": "#332288", "slower": style.ALARM, "same": "#555555", "unknown": "#AAAAAA"}
+_VERDICTS = {"faster": style.BLUE, "slower": style.ROSE, "same": style.TEAL, "unknown": style.GREY}
 _SHAPES = {"faster": "triangle-right", "slower": "triangle-left", "same": "circle", "unknown": "diamond"}
 _MOST_TESTS = 60
 _MOST_PANELS = 9
@@ -23,34 +23,39 @@ def speedups(compared: pl.DataFrame) -> style.AnyChart:
     moved = timed.group_by("name").agg(judged=pl.col("low").count() > 0, by=pl.col("speedup").log().abs().max())
     tests = moved.top_k(_MOST_TESTS, by=["judged", "by", "name"])
     shown = timed.join(tests, on="name", how="semi", maintain_order="left").head(MOST_ROWS)
+    differing, shared = told_apart(style.in_order(shown, "name"), layout.LONGEST_LABEL)
     rows = style.data(
         shown,
         *("speedup", "low", "high", "verdict", "arm", "order"),
         test=pl.col("name"),
+        differing=pl.col("name").replace(differing),
         interval=pl.format("{} to {}", pl.col("low").round(3), pl.col("high").round(3)).fill_null("none: one sample"),
         base=style.spelled("base_ns"),
         new=style.spelled("new_ns"),
     )
     arms = style.in_order(rows, "arm")
-    x = _speedup_axis(rows, narrow=len(arms) > 1)
+    x = _speedup_axis(rows, narrow=len(arms) > 1 or layout.is_narrow())
     colour = style.colour(rows, "verdict", _VERDICTS)
     used = colour["scale"]["domain"]
     shape = alt.Shape("verdict:N", title=None, scale=alt.Scale(domain=used, range=[_SHAPES[name] for name in used]))
     tooltip = style.tooltips("test", "arm", "base", "new", ("speedup", ".3f"), "interval", "verdict")
-    base = alt.Chart(rows).encode(style.rows_axis(rows, "test", grid=True), colour, tooltip=tooltip)
+    lines = layout.Rows(rows, "differing", 14 if layout.is_narrow() else 20)
+    y = lines.axis(grid=True)
+    base = alt.Chart(lines.data).encode(y, colour, tooltip=tooltip)
     layers = [
-        alt.Chart(rows).mark_rule(color=style.INK).encode(x=alt.datum(1)),
+        alt.Chart(lines.data).mark_tick(color=shades.MUTED, size=14, opacity=1).encode(y, x=alt.datum(1)),
         base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
         base.mark_point(filled=True, size=80, opacity=1).encode(x, shape),
     ]
     notes = ["Right of 1x, the new run is faster. A line is the 95% interval; a single sample has none."]
     notes += [f"The {tests.height} of {moved.height:,} tests that moved most."] if tests.height < moved.height else []
+    notes += [f"All of these tests are {shortened(shared, 300)}."] if shared else []
+    columns, width = layout.panels(len(arms), lines.margin + 10, least=110)
+    chart = alt.LayerChart(layer=layers, width=width, height=lines.height)
     if len(arms) == 1:
-        return style.finished(alt.LayerChart(layer=layers, width=style.WIDTH - 120, height=alt.Step(20)), title, notes)
-    columns = len(arms) if len(arms) <= 5 else 4
-    panel = alt.Facet("arm:N", title=None, sort=arms, header=alt.Header(labelFontSize=12, labelFontWeight="bold"))
-    panels = alt.LayerChart(layer=layers, width=600 // columns, height=alt.Step(20)).facet(panel, columns=columns)
-    return style.finished(panels, title, notes)
+        return style.finished(chart, title, notes)
+    panel = alt.Facet("arm:N", title=None, sort=arms, header=alt.Header(labelFontWeight="bold"))
+    return style.finished(chart.facet(panel, columns=columns), title, notes)
 
 
 def _speedup_axis(rows: pl.DataFrame, narrow: bool) -> alt.X:
@@ -97,10 +102,12 @@ def kernel_times(benchmarks: pl.DataFrame) -> style.AnyChart:
         colour,
         tooltip=style.tooltips("kernel", "arm", *figures, "gpu"),
     )
-    marks = base.mark_point(filled=True, size=55, opacity=1, stroke=style.INK, strokeWidth=0.4)
+    marks = base.mark_point(filled=True, size=55, opacity=1, stroke=shades.INK, strokeWidth=0.4)
     layers = [base.mark_line(), marks.encode(alt.Shape("kernel:N", title=None, scale=alt.Scale(domain=list(paths))))]
-    panel = alt.Facet("sweep:N", title=None, header=alt.Header(labelFontSize=12))
-    chart = alt.LayerChart(layer=layers, width=220, height=190).facet(panel, columns=3)
+    columns, width = layout.panels(rows["sweep"].n_unique(), least=200)
+    chart = alt.LayerChart(layer=layers, width=width, height=190).facet(
+        alt.Facet("sweep:N", title=None), columns=columns
+    )
     notes = [f"Our kernels, not llama.cpp's, on {', '.join(rows['gpu'].fill_null('an unnamed GPU').unique().sort())}."]
     notes += [f"{_MOST_PANELS} of {len(panels)} shapes and types."] if len(panels) > _MOST_PANELS else []
     return style.finished(chart, title, notes)

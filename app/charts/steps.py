@@ -4,10 +4,10 @@ import altair as alt
 import polars as pl
 
 from moetrace.analyses.views.steps import mode_bins
-from moetrace.charts import style
+from moetrace.charts import layout, style
 from moetrace.render import needs
 
-_MODES = {"eager": style.ALARM, "capture": "#DDCC77", "replay": "#332288", "unknown": style.PALE}
+_MODES = {"eager": style.ROSE, "capture": "#C9B458", "replay": style.BLUE, "unknown": style.PALE}
 
 
 def step_modes(steps: pl.DataFrame) -> style.AnyChart:
@@ -27,11 +27,14 @@ def step_modes(steps: pl.DataFrame) -> style.AnyChart:
     )
     modes = [mode for mode in _MODES if mode != "unknown" or mode in rows["mode"]]
     scale = alt.Scale(domain=rows.select(pl.min("left"), pl.max("right")).row(0), nice=False, zero=False)
-    chart = alt.Chart(rows, width=style.WIDTH, height=30 * rows["widths"].n_unique()).mark_rect(strokeWidth=0.8)
+    widths = layout.Rows(rows, "widths", 30, 26, beside=True)
+    width = layout.plot_width(widths.margin + 20)
+    chart = alt.Chart(widths.data, width=width, height=widths.height).mark_rect(strokeWidth=0.8)
+    ticks = alt.Axis(tickMinStep=1, tickCount=width // 60, format=",d", grid=False)
     colour = style.colour(rows, "mode", _MODES)
     chart = chart.encode(
-        alt.X("left:Q", title="step", scale=scale, axis=alt.Axis(tickMinStep=1, tickCount=12, format=",d", grid=False)),
-        style.rows_axis(rows, "widths", "width (tokens)", grid=True, tickBand="extent"),
+        alt.X("left:Q", title="step", scale=scale, axis=ticks),
+        widths.axis("width (tokens)", grid=True, tickBand="extent"),
         alt.YOffset("mode:N", scale=alt.Scale(domain=modes)),
         colour,
         alt.Stroke("mode:N", scale=colour["scale"], title=None),  # keeps one step among thousands visible

@@ -1,20 +1,21 @@
-"""What all charts share: colours, sizes, the handling of data, and the note in place of an empty chart."""
+"""What all charts share: colours, the handling of data, the heading, and the note in place of an empty chart."""
 
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
 
 import altair as alt
 import polars as pl
 
 from moetrace.analyses.wording import duration
+from moetrace.charts import layout
+from moetrace.charts.saving import AnyChart as AnyChart
+from moetrace.charts.saving import saved_apart
+from moetrace.render.shades import CHART_MARK, GRID, INK, MUTED, PAPER
 from moetrace.render.shown_text import with_printable_text
+from moetrace.safe_text import printable
 
-AnyChart: TypeAlias = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.FacetChart
-
-WIDTH = 640
-INK, MUTED, PALE, ALARM = "#222222", "#666666", "#C8C8C8", "#882255"
+PALE = "#C8C8C8"
 OTHER = "not an expert matmul"
 # Okabe and Ito's palette, made for colour-blind readers. The grouped kernel is told apart from the rest of MMVQ.
 PATH_COLOURS = {
@@ -27,8 +28,15 @@ PATH_COLOURS = {
     "unknown": "#8C8C8C",
     OTHER: PALE,
 }
-# For what is not a path: the dark half of Paul Tol's palettes, so that nothing is taken for one.
-SERIES_COLOURS = ("#332288", "#997700", ALARM, "#225555", "#6699CC", INK)
+# For what is not a path: darker, so that nothing is taken for one, yet with a contrast of 3 in both themes.
+SERIES_COLOURS = BLUE, OCHRE, ROSE, TEAL, VIOLET, GREY = (
+    "#5566CC",
+    "#997700",
+    "#CC4477",
+    "#2A8585",
+    "#A066CC",
+    "#777777",
+)
 
 PATH = (
     pl.when(pl.col("variant") == "grouped")
@@ -38,8 +46,8 @@ PATH = (
     .otherwise(pl.lit("unknown"))
 )
 
-_ABSENT = "absent"
-_LONGEST_TEXT = 120
+ABSENT = "absent"
+_LONGEST_TEXT = 300
 # The menu's other entries would send the data to a web site.
 _EMBEDDING = {"renderer": "svg", "actions": {"export": True, "source": False, "compiled": False, "editor": False}}
 
@@ -64,7 +72,8 @@ def colour(rows: pl.DataFrame, column: str, palette: Mapping[str, str], title: s
     """A value always has the same colour. The legend lists those that occur."""
     present = set(rows[column])
     used = {value: shade for value, shade in palette.items() if value in present}
-    return alt.Color(f"{column}:N", title=title, scale=alt.Scale(domain=list(used), range=list(used.values())))
+    scale = alt.Scale(domain=list(used), range=list(used.values()))
+    return alt.Color(f"{column}:N", title=title, scale=scale, legend={"columns": layout.legend_columns(list(used))})
 
 
 def series_colour(rows: pl.DataFrame, column: str, title: str | None = None) -> alt.Color:
@@ -73,13 +82,6 @@ def series_colour(rows: pl.DataFrame, column: str, title: str | None = None) -> 
 
 def in_order(rows: pl.DataFrame, column: str) -> list[str]:
     return rows[column].unique(maintain_order=True).to_list()
-
-
-def rows_axis(rows: pl.DataFrame, column: str, title: str | None = None, **options: Any) -> alt.Y:
-    """Labels from top to bottom, by the frame's `order`."""
-    axis = alt.Axis(ticks=False, domain=False, labelLimit=300, labelPadding=6, **options)
-    labels = in_order(rows.sort("order", maintain_order=True), column)
-    return alt.Y(f"{column}:N", title=title, scale=alt.Scale(domain=labels), axis=axis)
 
 
 def tooltips(*fields: str | tuple[str, str]) -> list[alt.Tooltip]:
@@ -94,22 +96,34 @@ def tooltips(*fields: str | tuple[str, str]) -> list[alt.Tooltip]:
 
 
 def finished(chart: AnyChart, title: str, notes: Sequence[str] = ()) -> AnyChart:
-    subtitle = [line for note in notes for line in textwrap.wrap(note, 125)]
+    """Every colour is set, or JupyterLab's dark theme would supply white text for this white ground."""
+    notes = [printable(note) for note in notes]
+    subtitle = [line for note in notes for line in textwrap.wrap(note.replace("`", ""), 110, break_on_hyphens=False)]
+    guide = {"labelFontSize": 11, "titleFontWeight": "normal", "labelColor": INK, "titleColor": INK}
     config = {
-        "background": "white",
+        "background": PAPER,
         "font": "system-ui, sans-serif",
         "view": {"stroke": None},
-        "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#555555", "subtitlePadding": 5, "offset": 10},
-        "axis": {"labelFontSize": 11, "titleFontWeight": "normal", "gridColor": "#EBEBEB"},
-        "legend": {"orient": "top", "labelFontSize": 11, "titleFontWeight": "normal", "labelLimit": 320, "offset": 8},
+        "text": {"color": INK},
+        "title": {"anchor": "start", "fontSize": 14, "color": INK, "offset": 10}
+        | {"subtitleColor": MUTED, "subtitlePadding": 5},
+        "axis": guide | {"gridColor": GRID, "domainColor": MUTED, "tickColor": MUTED},
+        "legend": guide | {"orient": "top", "labelLimit": 320, "offset": 8, "symbolBaseFillColor": MUTED},
+        "header": guide | {"labelFontSize": 12},
     }
-    heading = alt.Title(title, subtitle=subtitle or alt.Undefined)
-    return chart.properties(title=heading, config=config, usermeta={"embedOptions": _EMBEDDING})
+    return saved_apart(
+        chart.properties(
+            title=alt.Title(title, subtitle=subtitle or alt.Undefined),
+            description=f"{CHART_MARK}: {title}",
+            config=config,
+            usermeta={"embedOptions": _EMBEDDING, "notes": notes},
+        )
+    )
 
 
-def absent(title: str, needs: str) -> AnyChart:
-    blank = alt.Chart(pl.DataFrame({"needs": [needs]}), name=_ABSENT, width=WIDTH, height=1).mark_text()
-    return finished(blank, title, [needs.replace("`", "'")])
+def absent(title: str, why: str) -> AnyChart:
+    blank = alt.Chart(pl.DataFrame({"needs": [why]}), name=ABSENT, width=layout.plot_width(), height=1).mark_text()
+    return finished(blank, title, [why])
 
 
 def log_ticks(values: pl.Series) -> list[float]:
@@ -137,4 +151,4 @@ def width_axis(widths: pl.Series) -> alt.X:
 
 
 def is_absent(chart: AnyChart) -> bool:
-    return bool(chart.name == _ABSENT)
+    return bool(chart.name == ABSENT)

@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
         raise MoetraceError(f"{args.folder} is not a folder; name another with --folder")
     with progress.shown():
         from moetrace.lab import workspace
+        from moetrace.lab.earlier_outputs import mark_earlier_outputs
         from moetrace.loading import load
         from moetrace.parsers.routing import read_routing
 
@@ -57,11 +58,13 @@ def run(args: argparse.Namespace) -> int:
             args.routing and str(args.routing.absolute()),
         )
         edited = workspace.copy_notebooks(args.folder)
+        marked = mark_earlier_outputs(args.folder, inputs)
         workspace.write_inputs(args.folder, inputs)
     print(printable(f"The notebooks are in {args.folder}. In each, choose Run > Run All Cells."), file=sys.stderr)
     if edited:
-        kept = f"Kept as you saved them: {', '.join(edited)}. Run them again for this capture."
-        print(kept, file=sys.stderr)
+        print(f"Kept as you saved them: {', '.join(edited)}. Delete one for a fresh copy.", file=sys.stderr)
+    if marked:
+        print(printable(f"Outputs of an earlier capture are marked in {', '.join(marked)}."), file=sys.stderr)
     if not args.copy_only:
         _become_jupyterlab(args.folder, workspace.shipped_notebooks()[0], args.jupyter)
     return 0

@@ -1,6 +1,6 @@
 """What the notebooks call: the inputs that `moetrace lab` was given, and short answers to show in a cell."""
 
-from moetrace.lab.answers import about, evidence, frames, table
+from moetrace.lab.answers import about, evidence, frames, show, table
 from moetrace.lab.own_kernels import ablation, kernel_results, reproduction
 from moetrace.lab.session import compare, load, simulate_slots
 
@@ -13,6 +13,7 @@ __all__ = [
     "kernel_results",
     "load",
     "reproduction",
+    "show",
     "simulate_slots",
     "table",
 ]

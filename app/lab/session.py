@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,16 +20,23 @@ from moetrace.charts import draw_offline
 from moetrace.lab.workspace import EXAMPLES, read_inputs
 from moetrace.loading.capture import Capture
 from moetrace.render import needs
-from moetrace.rules.errors import MoetraceError
+from moetrace.rules.errors import InputError, MoetraceError
+from moetrace.safe_text import printable
 
 _EXAMPLE = "mixed-types-flag-true"
-_EXAMPLE_BASE = "mixed-types"
-_examples: WeakKeyDictionary[Capture, str] = WeakKeyDictionary()
+_EXAMPLE_PAIRS = {  # each example's base
+    EXAMPLES / _EXAMPLE: EXAMPLES / "mixed-types",
+    EXAMPLES / "host-experts-pinned": EXAMPLES / "host-experts",
+}
+_origins: WeakKeyDictionary[Capture, Path] = WeakKeyDictionary()
 
 
 class _NothingCompared(comparison.Comparison):
-    def markdown(self) -> str:
+    def __repr__(self) -> str:
         return self.warnings[0].message
+
+    def markdown(self) -> str:
+        return "Nothing was compared, so there is no text."
 
 
 def load(*inputs: str | os.PathLike[str], example: str = _EXAMPLE) -> Capture:
@@ -36,31 +45,42 @@ def load(*inputs: str | os.PathLike[str], example: str = _EXAMPLE) -> Capture:
     From then on this kernel's charts need no network.
     """
     draw_offline()
-    _keep_frames_from_mathjax()
+    _prepare_notebook()
     if inputs:
-        return loading.load(*inputs)
+        return _opened(inputs)
     given = read_inputs()
     if given.capture:
-        return loading.load(*given.capture, env=given.env, nsys=given.nsys)
+        return _opened(_still_there(given.capture, "INPUT"), env=given.env, nsys=given.nsys)
     if example not in (names := sorted(folder.name for folder in EXAMPLES.iterdir() if folder.is_dir())):
         raise MoetraceError(f"there is no example named {example!r}; there are {', '.join(names)}")
     print(f"This is the shipped example {example}. To see a run of your own: moetrace lab INPUT")
-    capture = loading.load(EXAMPLES / example)
-    _examples[capture] = example
+    return _opened([EXAMPLES / example])
+
+
+def _opened(inputs: Sequence[str | os.PathLike[str]], **options: Any) -> Capture:
+    capture = loading.load(*inputs, **options)
+    _origins[capture] = Path(inputs[0])
     return capture
+
+
+def _still_there(paths: list[str], argument: str) -> list[str]:
+    for path in (path for path in paths if not Path(path).exists()):
+        raise InputError(path, f"no such file any more. Give its new place with: moetrace lab {argument}")
+    return paths
 
 
 def compare(capture: Capture, base: loading.Source | None = None) -> comparison.Comparison:
     """`capture` against `base` or `--base`, or its own variants. With neither, it is empty and says what to record."""
     given = read_inputs()
     if base is None and given.base:
-        base = loading.load(*given.base, nsys=given.nsys)
-    if base is not None:
-        return comparison.compare(base, capture, names=["base", "this run"])
-    if capture.benchmarks["arm"].drop_nulls().n_unique() > 1:
+        base = _opened(_still_there(given.base, "INPUT --base OTHER"), nsys=given.nsys)
+    if base is None and capture.benchmarks["arm"].drop_nulls().n_unique() > 1:
         return comparison.compare(capture)
-    if _examples.get(capture) == _EXAMPLE:
-        return comparison.compare(EXAMPLES / _EXAMPLE_BASE, capture, names=[_EXAMPLE_BASE, _EXAMPLE])
+    if base is None and not given.capture and (example := _origins.get(capture)) in _EXAMPLE_PAIRS:
+        base = _EXAMPLE_PAIRS[example]
+    if base is not None:
+        runs = [_origins.get(run, run) if isinstance(run, Capture) else run for run in (base, capture)]
+        return comparison.compare(base, capture, names=comparison._default_names(runs))
     return nothing_compared(needs.BASE)
 
 
@@ -73,17 +93,18 @@ def simulate_slots(**options: Any) -> pl.DataFrame:
     """`moetrace.simulate_slots` on the trace given with `--routing`. Empty if there is none."""
     given = read_inputs()
     if given.routing:
-        return slots_api.simulate_slots(given.routing, **options)
+        return slots_api.simulate_slots(*_still_there([given.routing], "INPUT --routing FILE"), **options)
     if given.capture:
         return pl.DataFrame()
     print("This is the shipped routing trace. To see your own: moetrace lab INPUT --routing FILE")
     return slots_api.simulate_slots(EXAMPLES / "routing.csv.xz", **options)
 
 
-def _keep_frames_from_mathjax() -> None:
-    """Polars escapes HTML in a cell, but JupyterLab would still typeset a name that holds dollar signs."""
+def _prepare_notebook() -> None:
+    """Our errors take one line. Polars escapes HTML, but JupyterLab would still typeset a name with dollar signs."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is not None:
+        MoetraceError._render_traceback_ = lambda error: [printable(f"moetrace: {error}")]  # type: ignore[attr-defined]
         for kind in (pl.DataFrame, pl.Series):
             shell.display_formatter.formatters["text/html"].for_type(
                 kind, lambda frame: f'<div class="tex2jax_ignore mathjax_ignore">{frame._repr_html_()}</div>'

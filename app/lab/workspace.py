@@ -47,9 +47,9 @@ def write_inputs(folder: Path, inputs: Inputs) -> None:
     draft.replace(folder / INPUTS_FILE)
 
 
-def read_inputs() -> Inputs:
-    """Those of the current folder: a kernel starts in its notebook's."""
-    file = Path(INPUTS_FILE)
+def read_inputs(folder: Path = Path()) -> Inputs:
+    """By default those of the current folder: a kernel starts in its notebook's."""
+    file = folder / INPUTS_FILE
     if not file.is_file():
         return Inputs()
     try:

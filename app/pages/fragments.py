@@ -86,7 +86,7 @@ def comparison_tables(comparison: "Comparison") -> dict[str, Any]:
     largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE, ~pl.col("arm").is_in(unmoved(rows)))
     where = pl.concat_str(pl.col("part").replace(_PARTS), "path", "stage", separator=" ", ignore_nulls=True)
     return {
-        "rows": rows.select(*arm, test, "base_ns", "new_ns", "speedup", "low", "high", "verdict", *registers),
+        "rows": rows.select(*arm, test, "verdict", "speedup", "low", "high", "base_ns", "new_ns", *registers),
         "changes": comparison.changes.select(*arm, "kind", "name", pl.col("base", "new").fill_null("not set")),
         "attribution": largest.filter(pl.int_range(pl.len()).over("arm") < ATTRIBUTION_ROWS).select(
             *arm, where.alias("where"), "kernel", "base_ns", "new_ns", "difference_ns", "share"

@@ -9,7 +9,9 @@ from markupsafe import Markup
 
 from moetrace.analyses.features import FEATURES
 from moetrace.analyses.wording import duration
+from moetrace.pages.markup import prose, words
 from moetrace.pages.tables import cells
+from moetrace.render import shades
 from moetrace.safe_text import printable
 
 
@@ -23,8 +25,14 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"cells": cells, "duration": duration, "thousands": "{:,}".format}
-    templates.globals["titles"] = FEATURES
+    templates.filters |= {
+        "cells": cells,
+        "duration": duration,
+        "thousands": "{:,}".format,
+        "prose": prose,
+        "words": words,
+    }
+    templates.globals |= {"titles": FEATURES, "shades": shades}
     return templates
 
 

@@ -1,15 +1,17 @@
 """Pages that hold their scripts and data, and so open anywhere with no network."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
+from moetrace.loading import Source, captured
 from moetrace.pages import fragments
+from moetrace.pages.figures import Figures, vega
+from moetrace.pages.gaps import Gap, capture_gap
 from moetrace.pages.rendering import environment, part
 from moetrace.progress import report
-from moetrace.render import needs
 
 if TYPE_CHECKING:
     from moetrace.api.comparison import Comparison
@@ -18,58 +20,59 @@ if TYPE_CHECKING:
     from moetrace.loading.capture import Capture
 
 
-def explanation_page(capture: "Capture", explanation: "Explanation | None" = None) -> str:
+def explanation_page(capture: Source, explanation: "Explanation | None" = None) -> str:
     """What `explain --html` writes. Give `explanation` if it has been computed already."""
     from moetrace.api.explanation import explain
 
+    capture = captured(capture)
     explanation = explain(capture) if explanation is None else explanation
+    report("Drawing")
+    figures, undrawn = Figures(), defaultdict[Gap, list[str]](list)
+    for topic, draw, *frames in _charts(capture):
+        if title := figures.add(draw, frames):
+            undrawn[capture_gap(capture, explanation, topic)].append(title)
     verdicts = part("explanation", explanation, fragments.answers(explanation))
-    untimed = capture.kernels.is_empty() and capture.hidden_graphs.is_empty() and not capture.decisions.is_empty()
-    after = part("note", f"There is no timeline and no GPU time. {needs.TRACE}") if untimed else Markup()
-    after += part("heading", "The run") + part("capture", fragments.overview(capture))
-    return _page("Which fast paths ran?", verdicts, list(_charts(capture)), after)
+    after = part("undrawn", undrawn) + part("heading", "The run") + part("capture", fragments.overview(capture))
+    return _page("Which fast paths ran?", verdicts, figures, after)
 
 
 def comparison_page(comparison: "Comparison") -> str:
     """What `compare --html` writes."""
     from moetrace import charts
 
-    drawn = [charts.speedups(comparison.rows)] if comparison.rows["speedup"].count() else []
+    figures = Figures()
+    figures.add(charts.speedups, [comparison.rows])
     details = part("comparison_details", fragments.comparison_tables(comparison))
-    return _page("Did the change help?", part("comparison_verdict", comparison), drawn, details)
+    return _page("Did the change help?", part("comparison_verdict", comparison), figures, details)
 
 
-def _charts(capture: "Capture") -> Iterator["AnyChart"]:
+def _charts(capture: "Capture") -> "list[tuple[str, Callable[..., AnyChart], *tuple[object, ...]]]":
+    """The topic, the chart and its frames."""
     from moetrace import charts, views
-    from moetrace.charts.style import is_absent
 
-    report("Drawing")
-    drawn = (
-        charts.gate_funnel(views.gate_funnel(capture)),
-        charts.path_map(capture.decisions, views.expert_kernels(capture)),
-        charts.step_modes(capture.steps),
-        charts.cache_rates(capture.cache),
-        charts.width_times(capture.step_times),
-        charts.gpu_time(capture.gpu_time),
-        charts.timeline(views.step_timeline(capture)),
-        charts.stream_k(capture.stream_k),
-        charts.occupancy(capture.occupancy),
-    )
-    return (chart for chart in drawn if not is_absent(chart))
+    return [
+        ("gate_funnel", charts.gate_funnel, views.gate_funnel(capture)),
+        ("path_map", charts.path_map, capture.decisions, views.expert_kernels(capture)),
+        ("steps", charts.step_modes, capture.steps),
+        ("demand_hit_rate", charts.cache_rates, capture.cache),
+        ("width_cliff", charts.width_times, capture.step_times),
+        ("gpu_time", charts.gpu_time, capture.gpu_time),
+        ("timeline", charts.timeline, views.step_timeline(capture)),
+        ("stream_k", charts.stream_k, capture.stream_k),
+        ("occupancy", charts.occupancy, capture.occupancy),
+    ]
 
 
-def _page(title: str, before: Markup, charts: Sequence["AnyChart"], after: Markup) -> str:
-    specs = [chart.to_dict() for chart in charts]
-    vega = _vega() if specs else Markup()
+def _page(title: str, before: Markup, figures: Figures, after: Markup) -> str:
     return (
         environment()
         .get_template("page.html.j2")
-        .render(title=title, before=before, specs=specs, after=after, vega=vega)
+        .render(
+            title=title,
+            before=before,
+            figures=figures.captions,
+            drawings={"specs": figures.specs, "datasets": figures.datasets},
+            after=after,
+            vega=vega() if figures.specs else "",
+        )
     )
-
-
-@cache
-def _vega() -> Markup:
-    import vl_convert
-
-    return Markup(vl_convert.javascript_bundle())  # type: ignore[call-arg]

@@ -29,3 +29,15 @@ BASE = (
 )
 SPEEDUPS = "This needs a time that both runs measured: two traces, or two outputs of `llama-bench -r 10 -o jsonl`."
 BENCH = "This needs the file of `moetrace bench --out FILE`, which runs on an NVIDIA GPU."
+SAMPLES = "An interval needs several samples on each side, as `llama-bench -r 10 -o jsonl` gives."
+TELEMETRY = "This needs the fork's telemetry lines. Set `DFLASH_MMID_TELEMETRY=1` and keep stderr."
+GRAPH_NODES = (
+    f"The trace hides the kernels inside CUDA graphs. Record with `{_RECORD}`, or give nsys `--cuda-graph-trace=node`."
+)
+STEADY_STEPS = f"This needs a trace in which steps of one shape repeat. Record a longer run with `{_RECORD}`."
+NO_LOOKUPS = (
+    "The log has the cache's counters, but they hold no lookup in decode. Generate some tokens, "
+    "with a `--moe-expert-cache-size` of at least the experts that a token uses."
+)
+CACHE_UPLOADS = "This needs the cache's upload counters beside a request's timings. Keep both stdout and stderr."
+CACHE_PLANS = "This needs `moe-grouped-plan` lines. Builds that have them print them with `--experimental-logs -lv 4`."

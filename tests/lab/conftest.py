@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from functools import cache
+from pathlib import Path
 
 import pytest
 from lab.hostile import KERNEL, NODE, SECRETS
@@ -81,14 +82,15 @@ def browser():
 def visit(browser):
     """Opens an address in a browser that can reach nothing else. A test fails if a page tries, or logs an error."""
     faults = []
-    context = browser.new_context(viewport={"width": 1300, "height": 3600})
+    context = browser.new_context()
 
-    def open_page(address, origin=None):
+    def open_page(address, origin=None, width=1280):
         def refuse(route):
             faults.append(f"request for {route.request.url}")
             route.abort()
 
         page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 3600})
         page.route(lambda url: not url.startswith((origin or address, "blob:", "data:")), refuse)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
@@ -98,6 +100,13 @@ def visit(browser):
     yield open_page
     context.close()
     assert faults == []
+
+
+@pytest.fixture(scope="session")
+def illegible():
+    """The texts that are too faint, too small or cut off, in the elements that match `scope`."""
+    script = Path(__file__).with_name("legibility.js").read_text()
+    return lambda page, scope="body": page.evaluate(script, scope)
 
 
 @pytest.fixture

@@ -8,9 +8,12 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import nbformat
 import psutil
 import pytest
 from lab.hostile import NODE, shown
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
 from playwright.sync_api import expect
 
 import moetrace
@@ -39,6 +42,43 @@ def test_edits_survive_and_the_capture_changes(cli, monkeypatch):
     capture = lab.load()
     assert capture.sources["file"].to_list() == ["my run.log.xz"]
     assert capture.settings["name", "value"].rows() == [("GGML_CUDA_PDL", "0")]
+
+
+def saved_with_an_output(path):
+    notebook = nbformat.read(path, 4)
+    notebook.cells[1].outputs = [nbformat.v4.new_output("stream", text="the first capture's answer")]
+    nbformat.write(notebook, path)
+
+
+def outputs(path):
+    nbformat.validate(notebook := nbformat.read(path, 4))
+    return [output.text for output in notebook.cells[1].outputs]
+
+
+@pytest.mark.parametrize("second", ["other.log.xz", "run.log.xz"])
+def test_outputs_of_an_earlier_capture_are_marked_once_and_kept(cli, second):
+    notebook = Path("moetrace-lab/2-grouped.ipynb")
+    Path("run.log.xz").write_bytes(LOG.read_bytes())
+    cli("lab", "run.log.xz", "--copy-only")
+    saved_with_an_output(notebook)
+    assert "earlier capture" not in cli("lab", "run.log.xz", "--copy-only").err
+    Path(second).write_bytes(LOG.read_bytes())
+    assert "earlier capture are marked in 2-grouped.ipynb" in cli("lab", second, "--copy-only").err
+    cli("lab", LOG, "--copy-only")
+    mark, kept = outputs(notebook)
+    assert (mark.startswith("This output is from an earlier capture"), kept) == (True, "the first capture's answer")
+
+
+@pytest.mark.slow
+def test_a_moved_input_takes_one_line_in_the_notebook(cli, own_jupyter):
+    Path("run.log.xz").write_bytes(LOG.read_bytes())
+    cli("lab", "run.log.xz", "--folder", ".", "--copy-only")
+    Path("run.log.xz").rename("moved.log.xz")
+    notebook = nbformat.read("2-grouped.ipynb", 4)
+    with pytest.raises(CellExecutionError):
+        NotebookClient(notebook, kernel_name="python3").execute()
+    (line,) = notebook.cells[1].outputs[0].traceback
+    assert line.endswith("run.log.xz: no such file any more. Give its new place with: moetrace lab INPUT")
 
 
 def test_a_piped_log_outlasts_its_pipe(cli, monkeypatch):
@@ -103,6 +143,7 @@ def server(hostile, own_jupyter, tmp_path):
         process.wait(60)
 
 
+@pytest.mark.slow
 def test_jupyterlab_is_private_and_draws_with_no_network(browser, server, visit):
     listening = [c.laddr.ip for c in psutil.Process(server["pid"]).net_connections() if c.status == "LISTEN"]
     assert listening and set(listening) <= {"127.0.0.1", "::1"}

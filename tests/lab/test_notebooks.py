@@ -34,7 +34,8 @@ def run_all(cli, tmp_path, own_jupyter):
             outputs = [output for cell in book for output in cell.get("outputs", ())]
             assert [output.text for output in outputs if output.get("name") == "stderr"] == []
             results = [output.data for output in outputs if "data" in output]
-            assert len(results) == sum(cell.cell_type == "code" for cell in book)
+            assert all(cell.outputs for cell in book if cell.cell_type == "code")
+            assert not any("`" in result.get("text/html", "") for result in results)
             assert not any("<script" in result.get("text/html", "") for result in results)
             specs = [result[CHART] for result in results if CHART in result]
             drawn[number] = [spec["title"]["text"] for spec in specs if spec.get("name") != "absent"]
@@ -46,6 +47,7 @@ def run_all(cli, tmp_path, own_jupyter):
     return run
 
 
+@pytest.mark.slow
 def test_on_the_shipped_examples(run_all):
     text, drawn = run_all()
     assert "shipped example mixed-types-flag-true" in text[1]
@@ -57,19 +59,21 @@ def test_on_the_shipped_examples(run_all):
     assert "4 faster" in text[6]
     assert "env DFLASH_MMID_GROUPED=true moetrace record" in text[7]
     assert "shipped results" in text[7]
-    assert [len(drawn[number]) for number in range(2, 8)] == [2, 1, 1, 5, 1, 5]
+    assert [len(drawn[number]) for number in range(2, 8)] == [2, 2, 1, 5, 1, 5]
 
 
+@pytest.mark.slow
 def test_on_a_capture_of_the_users(run_all, capture_folder):
     folder, routing = capture_folder("f16-layer"), EXAMPLES / "routing.csv.xz"
     text, drawn = run_all(folder, "--base", EXAMPLES / "mixed-types", "--routing", routing)
     assert "shipped" not in " ".join(text[number] for number in range(1, 7))
     assert "128 of 191 executions" in text[2]
     assert "Vetoed by f16 experts" in text[3]
-    assert "this run against base" in text[6]
-    assert [len(drawn[number]) for number in range(2, 7)] == [2, 1, 1, 5, 1]
+    assert "`f16-layer` against `mixed-types`" in text[6]
+    assert [len(drawn[number]) for number in range(2, 7)] == [2, 2, 1, 5, 1]
 
 
+@pytest.mark.slow
 def test_on_a_log_alone(run_all):
     text, drawn = run_all(FLAG_TRUE / "stderr.log.xz")
     assert "0 of 170 executions" in text[2]
@@ -80,12 +84,13 @@ def test_on_a_log_alone(run_all):
     assert [len(drawn[number]) for number in range(2, 7)] == [2, 1, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_on_a_trace_alone(run_all, bare_trace):
     text, drawn = run_all(bare_trace("upstream-q4km"))
     assert "no grouped kernel" in text[2]
     assert "widths 9 and 16" in text[3]
     assert "Width cliff from 8 to 9" in text[5]
-    assert [len(drawn[number]) for number in range(2, 7)] == [1, 1, 0, 5, 0]
+    assert [len(drawn[number]) for number in range(2, 7)] == [1, 2, 0, 5, 0]
 
 
 @pytest.mark.parametrize("name", shipped_notebooks())

@@ -9,6 +9,8 @@ import moetrace
 from moetrace import charts, lab, pages
 from moetrace.lab.workspace import EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 FLAG_TRUE = EXAMPLES / "mixed-types-flag-true"
 
 
@@ -46,6 +48,22 @@ def test_selecting_a_cell_filters_lines_and_kernels(visit, report):
     assert [words[0] for words in listed] == first_words
 
 
+def test_the_lists_keep_their_order_when_the_selection_is_cleared(visit, report):
+    paths = chart(visit(report.as_uri()), "by layer and width")
+    expect(paths).to_contain_text("and 49 more")
+    before = texts(paths)
+    cell = paths.locator("text[aria-label*='layers: layer 1;'][aria-label*='widths: 4;']")
+    cell.click()
+    expect(paths).not_to_contain_text("and 49 more")
+    cell.dblclick()
+    expect(paths).to_contain_text("and 49 more")
+    places = (
+        "rows => rows.sort((a, b) => a.getBoundingClientRect().y - b.getBoundingClientRect().y).map(r => r.textContent)"
+    )
+    after = paths.locator("svg text", has_text=", width ").evaluate_all(places)
+    assert [" ".join(text.split()) for text in after] == [text for text in before if ", width " in text]
+
+
 def test_what_if_redraws_the_funnel(visit, report):
     funnel = chart(visit(report.as_uri()), "Which gate")
     expect(funnel).to_contain_text("0: dormant")
@@ -64,6 +82,7 @@ def test_dragging_zooms_the_timeline_to_its_kernels(visit, report):
     page.mouse.move(box["x"] + box["width"] + 8, box["y"] + 5, steps=4)
     page.mouse.up()
     expect(timeline.locator("svg text", has_text="mul_mat_vec_q_moe").first).to_be_visible()
+    expect(timeline.locator(".zoom_brush_bg path")).to_have_css("fill", "rgb(85, 102, 204)")
 
 
 def test_comparison_page(visit, cli, tmp_path):

@@ -1,14 +1,17 @@
 """What each of the API's objects shows of itself, in a cell or on a page."""
 
+from collections.abc import Iterable
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from moetrace.analyses.features import FEATURES
 from moetrace.analyses.verdicts import Verdict
 from moetrace.analyses.wording import counted
 from moetrace.pages.rendering import fragment
 from moetrace.render.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, unmoved
+from moetrace.render.first_screen import first_screen
 from moetrace.render.shown_text import ROUTE
 
 if TYPE_CHECKING:
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from moetrace.api.prediction import Prediction
     from moetrace.loading.capture import Capture
 
+_MOST_FINDINGS = 6
 _SILENT = ("unknown", "not_applicable")
 _PARTS = {"moe": "experts", "other": "rest of the model", "unknown": "experts or rest", "idle": "GPU idle"}
 
@@ -30,7 +34,9 @@ def verdict_fragment(verdict: Verdict) -> str:
 
 
 def explanation_fragment(explanation: "Explanation") -> str:
-    return fragment("explanation", explanation, answers(explanation))
+    if len(explanation) < len(FEATURES):
+        return fragment("explanation_part", explanation, answers(explanation))
+    return fragment("first_screen", opening(explanation))
 
 
 def prediction_fragment(prediction: "Prediction") -> str:
@@ -47,9 +53,25 @@ def comparison_fragment(comparison: "Comparison") -> str:
     return fragment("comparison", comparison, comparison_tables(comparison))
 
 
-def answers(explanation: "Explanation") -> list[list[Verdict]]:
+def opening(explanation: "Explanation") -> dict[str, Any]:
+    """The terminal's first screen, and what `--all` adds to it."""
+    screen = first_screen(explanation)
+    findings = [finding for finding in explanation.findings if finding.notable][:_MOST_FINDINGS]
+    says_more = screen.urgent or screen.lines or screen.steps or screen.warnings or findings
+    leading = screen.verdicts or (() if says_more else explanation.verdicts[:1])
+    return {
+        "screen": screen,
+        "answers": answers(leading),
+        "findings": findings,
+        "other_answers": answers(verdict for verdict in explanation if verdict not in leading),
+        "other_findings": [finding for finding in explanation.findings if finding not in findings],
+        "ruled_out": explanation.ruled_out,
+    }
+
+
+def answers(verdicts: Iterable[Verdict]) -> list[list[Verdict]]:
     """Verdicts that say something come first, and neighbours with the same answer share it."""
-    ordered = sorted(explanation.verdicts, key=lambda verdict: verdict.state in _SILENT and not verdict.gates)
+    ordered = sorted(verdicts, key=lambda verdict: verdict.state in _SILENT and not verdict.gates)
     return [list(same) for _, same in groupby(ordered, lambda v: (v.state, v.summary, v.blockers, v.gates))]
 
 

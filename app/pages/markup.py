@@ -9,7 +9,7 @@ from moetrace.safe_text import printable
 _UNBROKEN = re.compile(r"((?<!\S)--?[A-Za-z][^\s]*(?: [^\s-]\S{0,7}(?!\S))?|(?<!\S)\S+-\S+)")
 _QUOTED = re.compile(r"`([^`]+)`")
 # A message may quote an input, whose backticks must stay. So only what starts like a command is taken for one.
-_COMMAND = re.compile(r"`((?:moetrace|llama-|moe-|nsys|ncu|certificate|--?[a-z]|[A-Z]+_[A-Z])[^`]*)`")
+_COMMAND = re.compile(r"`((?:moetrace|llama-|moe-|nsys|ncu|certificate|--?[a-z]|[A-Z]+_[A-Z]|[a-z]+[_=])[^`]*)`")
 
 
 def words(text: str) -> Markup:

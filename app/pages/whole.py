@@ -31,9 +31,11 @@ def explanation_page(capture: Source, explanation: "Explanation | None" = None) 
     for topic, draw, *frames in _charts(capture):
         if title := figures.add(draw, frames):
             undrawn[capture_gap(capture, explanation, topic)].append(title)
-    verdicts = part("explanation", explanation, fragments.answers(explanation))
+    opening = fragments.opening(explanation)
     after = part("undrawn", undrawn) + part("heading", "The run") + part("capture", fragments.overview(capture))
-    return _page("Which fast paths ran?", verdicts, figures, after)
+    return _page(
+        opening["screen"].headline or "Which fast paths ran?", part("first_screen", opening, False), figures, after
+    )
 
 
 def comparison_page(comparison: "Comparison") -> str:

@@ -31,7 +31,7 @@ def report(loaded, tmp_path_factory):
 
 def test_page_leads_with_the_verdict_and_draws_its_charts(visit, report):
     page = visit(report.as_uri())
-    expect(page.locator("h1 + section")).to_contain_text("Grouped MUL_MAT_ID dormant 0 of 170")
+    expect(page.locator("body > section.dormant")).to_contain_text("Grouped MUL_MAT_ID dormant 0 of 170")
     expect(page.locator(".chart svg.marks")).to_have_count(8)
     for drawn in page.locator(".chart").all():
         expect(drawn.locator(".role-mark path").nth(5)).to_be_attached()

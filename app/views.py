@@ -5,9 +5,15 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from moetrace.analyses.views import cells, funnel, steps, timeline
+from moetrace.analyses.views import expert_places as places
 from moetrace.loading.capture import Capture
 
-__all__ = ["expert_kernels", "gate_funnel", "graph_vetoes", "step_shapes", "step_timeline"]
+__all__ = ["expert_kernels", "expert_places", "gate_funnel", "graph_vetoes", "step_shapes", "step_timeline"]
+
+
+def expert_places(capture: Capture) -> pl.DataFrame:
+    """Where each expert tensor lies. Where the input only counts layers, each has a row whose `layer` is null."""
+    return places.expert_places(capture)
 
 
 def gate_funnel(capture: Capture, what_if: Sequence[Mapping[str, str | None]] | None = None) -> pl.DataFrame:

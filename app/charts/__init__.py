@@ -7,22 +7,29 @@ from moetrace.charts.lanes import timeline
 from moetrace.charts.measured import kernel_times, speedups
 from moetrace.charts.offline import draw_offline
 from moetrace.charts.paths import path_map
+from moetrace.charts.placement import expert_map, pass_times
+from moetrace.charts.routing import routing_map
 from moetrace.charts.steps import step_modes
 from moetrace.charts.style import PATH_COLOURS
+from moetrace.charts.sweeps import sweep_map
 
 __all__ = [
     "PATH_COLOURS",
     "cache_rates",
     "draw_offline",
+    "expert_map",
     "gate_funnel",
     "gpu_time",
     "hit_rates",
     "kernel_times",
     "occupancy",
+    "pass_times",
     "path_map",
+    "routing_map",
     "speedups",
     "step_modes",
     "stream_k",
+    "sweep_map",
     "timeline",
     "width_times",
 ]

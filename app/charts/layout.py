@@ -59,7 +59,7 @@ class Rows:
 
     def __init__(self, rows: pl.DataFrame, column: str, step: int = 20, bar: int | None = None, beside: bool = False):
         values = rows.sort("order", maintain_order=True)[column].unique(maintain_order=True)
-        self._labels = _unique([_wrapped(value) for value in values])
+        self._labels = _unique([wrapped(value) for value in values])
         self.data = rows.with_columns(row_label=pl.col(column).replace_strict(values, self._labels))
         lines = [label.split("\n") for label in self._labels]
         longest, self._tallest = max(len(line) for label in lines for line in label), max(map(len, lines)) * _LINE
@@ -82,7 +82,7 @@ class Rows:
         return alt.Y("row_label:N", title=title, scale=scale, axis=axis)
 
 
-def _wrapped(label: str) -> str:
+def wrapped(label: str) -> str:
     lines = textwrap.wrap(shortened(label, (_MOST_LINES - 1) * LONGEST_LABEL), LONGEST_LABEL, break_on_hyphens=False)
     return "\n".join(lines)
 

@@ -77,7 +77,9 @@ def _has_tables_of(other: Reading, reading: Reading) -> bool:
 def _table_rows(reading: Reading) -> set[str]:
     """Only the measured numbers, since a quotation may lack the lines that name the build."""
     frames = (frame for name, frame in reading.frames.items() if name != "tables" and isinstance(frame, pl.DataFrame))
-    return {repr(row) for frame in frames for row in frame.select(pl.col(pl.Float64)).iter_rows()} or set(reading.frames)
+    return {repr(row) for frame in frames for row in frame.select(pl.col(pl.Float64)).iter_rows()} or set(
+        reading.frames
+    )
 
 
 def _has_own_name(item: Input) -> bool:

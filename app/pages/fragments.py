@@ -8,9 +8,9 @@ import polars as pl
 
 from moetrace.analyses.features import FEATURES
 from moetrace.analyses.verdicts import Verdict
-from moetrace.analyses.wording import counted
+from moetrace.analyses.wording import counted, duration, rate
 from moetrace.pages.rendering import fragment
-from moetrace.render.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, unmoved
+from moetrace.render.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, PARTS, unmoved
 from moetrace.render.first_screen import first_screen
 from moetrace.render.shown_text import ROUTE
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _MOST_FINDINGS = 6
 _SILENT = ("unknown", "not_applicable")
-_PARTS = {"moe": "experts", "other": "rest of the model", "unknown": "experts or rest", "idle": "GPU idle"}
 
 
 def capture_fragment(capture: "Capture") -> str:
@@ -105,10 +104,18 @@ def comparison_tables(comparison: "Comparison") -> dict[str, Any]:
         .otherwise("name")
         .alias("test")
     )
+    sides = [
+        pl.coalesce(
+            pl.col(f"{side}_tps").map_elements(rate, pl.String), pl.col(f"{side}_ns").map_elements(duration, pl.String)
+        ).alias(side)
+        for side in ("base", "new")
+    ]
     largest = comparison.attribution.filter(pl.col("share") >= LEAST_SHARE, ~pl.col("arm").is_in(unmoved(rows)))
-    where = pl.concat_str(pl.col("part").replace(_PARTS), "path", "stage", separator=" ", ignore_nulls=True)
+    where = pl.concat_str(pl.col("part").replace(PARTS), "path", "stage", separator=" ", ignore_nulls=True)
     return {
-        "rows": rows.select(*arm, test, "verdict", "speedup", "low", "high", "base_ns", "new_ns", *registers),
+        "rows": rows.select(
+            *arm, test, pl.col("reading").alias("verdict"), "speedup", "low", "high", *sides, *registers
+        ),
         "changes": comparison.changes.select(*arm, "kind", "name", pl.col("base", "new").fill_null("not set")),
         "attribution": largest.filter(pl.int_range(pl.len()).over("arm") < ATTRIBUTION_ROWS).select(
             *arm, where.alias("where"), "kernel", "base_ns", "new_ns", "difference_ns", "share"

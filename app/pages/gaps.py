@@ -100,6 +100,10 @@ def _no_uploads(capture: Capture) -> Gap | None:
 
 # A topic is the name of a chart, a view or a frame, or a finding's code.
 TOPICS = {
+    "expert_places": Topic(needs.PLACEMENT, feature="gpu_experts"),
+    "passes": Topic(needs.PASSES, _hidden),
+    "sweep": Topic(needs.SETTINGS_SWEEP),
+    "routing": Topic(needs.ROUTING),
     "events": Topic(needs.TELEMETRY),
     "executions": Topic(needs.EXECUTIONS, _none_on_the_gpu),
     "kernels": Topic(needs.TRACE, _none_on_the_gpu),
@@ -119,7 +123,6 @@ TOPICS = {
     "cache_plans": Topic(needs.CACHE_PLANS, feature="grouped_decode"),
     "demand_hit_rate": Topic(needs.CACHE, _no_lookups, "expert_cache"),
     "upload_per_token": Topic(needs.CACHE, _no_uploads, "expert_cache"),
-    "hit_rates": Topic(needs.ROUTING),
 }
 
 

@@ -53,6 +53,10 @@ def _charts(capture: "Capture") -> "list[tuple[str, Callable[..., AnyChart], *tu
     from moetrace import charts, views
 
     return [
+        ("expert_places", charts.expert_map, views.expert_places(capture)),
+        ("passes", charts.pass_times, capture.passes),
+        ("sweep", charts.sweep_map, capture.sweep),
+        ("routing", charts.routing_map, capture.routing),
         ("gate_funnel", charts.gate_funnel, views.gate_funnel(capture)),
         ("path_map", charts.path_map, capture.decisions, views.expert_kernels(capture)),
         ("steps", charts.step_modes, capture.steps),

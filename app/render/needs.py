@@ -20,8 +20,8 @@ CACHE = (
     "`llama-server --moe-expert-cache-size N --experimental-logs -lv 4 > server.log 2>&1` and one request."
 )
 ROUTING = (
-    "This needs a routing trace: a CSV file with the columns step, layer and expert, such as "
-    "`moetrace run --save-routing FILE` writes. Give it with `moetrace lab INPUT --routing FILE`."
+    "This needs the experts that each token chose. Record them with `moetrace record --routing --out DIR -- COMMAND`, "
+    "or give a CSV file of step, layer and expert with `moetrace lab INPUT --routing FILE`."
 )
 BASE = (
     f"This needs a second run to hold this one against. Record one without your change, with `{_RECORD}` "
@@ -41,3 +41,11 @@ NO_LOOKUPS = (
 )
 CACHE_UPLOADS = "This needs the cache's upload counters beside a request's timings. Keep both stdout and stderr."
 CACHE_PLANS = "This needs `moe-grouped-plan` lines. Builds that have them print them with `--experimental-logs -lv 4`."
+PLACEMENT = f"This needs a log that shows the model's load. Start llama.cpp with `-lv 4`, or record with `{_RECORD}`."
+PASSES = (
+    f"This needs the time within each pass, and a log has no times. Record with `{_RECORD}`; "
+    "without nsys or an NVIDIA GPU, add `--probe`."
+)
+SETTINGS_SWEEP = (
+    "This needs a benchmark that varies a setting, such as `llama-bench -ncmoe 0,8,16 -ub 512,2048 -p 2048 -o jsonl`."
+)

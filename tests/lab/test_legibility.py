@@ -57,13 +57,11 @@ def test_the_check_sees_a_faint_and_a_cut_text(visit, illegible, tmp_path):
     assert illegible(visit(path.as_uri(), width=390)) == ["contrast 1.6: faint", "cut off: far"]
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
-def test_a_browser_that_darkens_pages_changes_nothing(drawn, theme):
+def test_a_browser_that_darkens_pages_gets_the_dark_form(drawn, illegible):
     page = drawn("cache", 390)
-    page.emulate_media(color_scheme=theme)
-    before = page.screenshot()
     page.context.new_cdp_session(page).send("Emulation.setAutoDarkModeOverride", {"enabled": True})
-    assert page.screenshot() == before
+    expect(page.locator("svg text").first).to_have_css("fill", "rgb(232, 232, 232)")
+    assert illegible(page) == []
 
 
 def test_on_a_phone_the_bars_keep_their_proportion(drawn):

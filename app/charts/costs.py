@@ -1,5 +1,7 @@
 """Where the time goes."""
 
+from typing import Any
+
 import altair as alt
 import polars as pl
 
@@ -76,7 +78,9 @@ def width_times(step_times: pl.DataFrame) -> style.AnyChart:
     lines = alt.Chart(rows).mark_line(point=True).encode(x, y, style.series_colour(rows, "sweep"), tooltip=tooltip)
     cliffs = alt.Chart(rows).transform_filter(alt.datum.cliff).encode(x, y)
     marks = cliffs.mark_rule(color="#EE6677", strokeWidth=9, opacity=0.5, strokeCap="round")
-    labels = cliffs.mark_text(align="right", dx=-12, dy=-6, color=shades.ALARM, fontWeight="bold").transform_calculate(
+    late = f"datum.at_width > {(rows['width'].sort().gather([0, -1]).product()) ** 0.5}"
+    side: dict[str, Any] = {"align": alt.ExprRef(f"{late} ? 'right' : 'left'"), "dx": alt.ExprRef(f"{late} ? -12 : 12")}
+    labels = cliffs.mark_text(**side, color=shades.ALARM, fontWeight="bold").transform_calculate(
         label="'cliff: ' + format(datum.time / datum.from_time, '.2f') + 'x the time'",
         at_width="sqrt(datum.width * datum.from_width)",
         at_time="sqrt(datum.time * datum.from_time)",

@@ -16,8 +16,8 @@ _NARROW_LINE = 48  # characters
 _FONT: dict[str, Any] = {"align": "left", "baseline": "top", "font": "monospace", "fontSize": 10, "lineBreak": "\n"}
 
 
-def linked_list(texts: pl.DataFrame, cells: pl.Series, selected: alt.Parameter, title: str) -> alt.LayerChart:
-    """Lists the first of `texts` whose cell is selected."""
+def linked_list(texts: pl.DataFrame, cells: pl.Series, selected: alt.Parameter, title: str, left: float) -> alt.LayerChart:
+    """Lists the first of `texts` whose cell is selected. It starts `left` pixels before the plot above it."""
     header, *lines = _spelled(texts)
     most = _MOST_ROWS // 2 if layout.is_narrow() else _MOST_ROWS
     listed = pl.DataFrame({"cell": cells, "text": lines}).with_row_index("order")
@@ -35,11 +35,11 @@ def linked_list(texts: pl.DataFrame, cells: pl.Series, selected: alt.Parameter, 
     head = alt.Chart(pl.DataFrame({"place": [0], "text": [header]}))
     y = alt.Y("place:Q", scale=alt.Scale(domain=[most + 2, 0], nice=False), axis=None)
     layers = [
-        layer.mark_text(**_FONT, color=colour, x=0).encode(y, text="text:N", order="place:Q")
+        layer.mark_text(**_FONT, color=colour, x=-left).encode(y, text="text:N", order="place:Q")
         for layer, colour in ((head, shades.MUTED), (shown, shades.INK))
     ]
     row_height = 4 + 12 * max(line.count("\n") + 1 for line in (header, *lines))
-    heading = alt.Title(title, fontSize=12, offset=2, frame="group")
+    heading = alt.Title(title, fontSize=12, offset=2, frame="bounds")
     return alt.LayerChart(layer=layers, width=100, height=row_height * (most + 2), title=heading)
 
 

@@ -24,17 +24,18 @@ def path_map(decisions: pl.DataFrame, kernels: pl.DataFrame | None = None) -> st
         return style.absent(_TITLE, needs.EXECUTIONS)
     found = cells.path_map(decisions, cells.expert_kernels(Frames({})) if kernels is None else kernels)
     selected = alt.selection_point(name="cell", fields=["cell"])
-    parts = [_map(found.stripes, selected), _lines(found.lines, selected)]
+    step = 26 if found.stripes["row"].n_unique() <= 12 else 14
+    layers = layout.Rows(found.stripes.with_columns(order="row"), "layers", step, step, beside=True)
+    left = 0.8 * layers.margin
+    parts = [_map(layers, selected), _lines(found.lines, selected, left)]
     if found.kernels.height:
-        parts.append(_kernels(found.kernels, selected))
+        parts.append(_kernels(found.kernels, selected, left))
     how = "Click a cell to filter the lists below; shift-click for several, double-click for all."
     return style.finished(alt.VConcatChart(vconcat=parts, spacing=18), _TITLE, [how])
 
 
-def _map(stripes: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
-    widths = style.in_order(stripes.sort("column"), "widths")
-    step = 26 if stripes["row"].n_unique() <= 12 else 14
-    layers = layout.Rows(stripes.with_columns(order="row"), "layers", step, step, beside=True)
+def _map(layers: layout.Rows, selected: alt.Parameter) -> alt.LayerChart:
+    widths = style.in_order(layers.data.sort("column"), "widths")
     cell_width = min(130, layout.plot_width(layers.margin) // len(widths))
     left, right = (pl.col("column") + (pl.col("stripe") + side) / pl.col("stripes") * 0.96 + 0.02 for side in (0, 1))
     name, room = pl.coalesce("variant", "path", pl.lit("?")), cell_width / pl.col("stripes") // layout.CHARACTER
@@ -74,7 +75,7 @@ def _map(stripes: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
     return alt.LayerChart(layer=parts, width=cell_width * len(widths), height=layers.height)
 
 
-def _lines(lines: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
+def _lines(lines: pl.DataFrame, selected: alt.Parameter, left: float) -> alt.LayerChart:
     columns = {
         "first logged at": PLACE,
         "cell": _WHERE,
@@ -86,10 +87,10 @@ def _lines(lines: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
         "each": pl.when(pl.col("mean_ns").is_not_null()).then(style.spelled("mean_ns")),
     }
     title = "Log lines" if lines["line"].count() else "Decisions"
-    return linked_list(style.data(lines, **columns), lines.select(_CELL).to_series(), selected, title)
+    return linked_list(style.data(lines, **columns), lines.select(_CELL).to_series(), selected, title, left)
 
 
-def _kernels(kernels: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
+def _kernels(kernels: pl.DataFrame, selected: alt.Parameter, left: float) -> alt.LayerChart:
     columns = {
         "kernel": pl.col("kernel"),
         "cell": _WHERE,
@@ -101,4 +102,4 @@ def _kernels(kernels: pl.DataFrame, selected: alt.Parameter) -> alt.LayerChart:
         "in all": style.spelled("gpu_ns"),
     }
     title = "Kernels, costliest first"
-    return linked_list(style.data(kernels, **columns), kernels.select(_CELL).to_series(), selected, title)
+    return linked_list(style.data(kernels, **columns), kernels.select(_CELL).to_series(), selected, title, left)

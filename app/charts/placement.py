@@ -56,9 +56,9 @@ def expert_map(places: pl.DataFrame) -> style.AnyChart:
         )
     )
     host, every = (part["column"].n_unique() for part in (cells.filter("on_host"), cells))
-    about = "about " * (not named and "suspected" in places["basis"])
+    about = "About " * (not named and "suspected" in places["basis"])
     notes = [
-        f"In host memory are experts of {about}{host} of {counted(every, 'layer')}." if host else "All are on a GPU."
+        f"{about}{host} of {counted(every, 'layer')} have experts in host memory." if host else "All are on a GPU."
     ]
     if not named and 0 < host < every:
         notes.append("The input tells how many, and not which: `-lv 5` prints each tensor that is moved.")

@@ -141,7 +141,7 @@ def time_axis(rows: pl.DataFrame, column: str, title: str) -> alt.Y:
 
 def width_axis(widths: pl.Series) -> alt.X:
     """Ticks at the values that were measured."""
-    ticks = alt.Axis(values=widths.unique().sort().to_list(), format=",d", labelOverlap="greedy")
+    ticks = alt.Axis(values=widths.unique().sort().to_list(), format=",d", labelOverlap="greedy", labelSeparation=5)
     return alt.X(
         "width:Q",
         title="width (tokens, log scale)",

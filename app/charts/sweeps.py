@@ -8,31 +8,34 @@ from moetrace.analyses.wording import rate
 from moetrace.charts import layout, style
 from moetrace.render import needs, shades
 
-_MOST_TESTS = 6
+_MOST_PANELS = 6
+_MOST_CELLS = MOST_ROWS // _MOST_PANELS
 _SHARES = ("#F3F0D7", "#B5DBB0", "#45AFA0")  # black text can be read on all of them
 _CELL_TEXT = 42  # pixels
 
 
 def sweep_map(sweep: pl.DataFrame) -> style.AnyChart:
-    """Draws `capture.sweep`: tokens per second for each setting or pair of settings, in a panel for each test."""
+    """Draws `capture.sweep`: tokens per second for each setting or pair of settings, test by test."""
     title = "Which settings are fastest?"
     if sweep.is_empty():
         return style.absent(title, needs.SETTINGS_SWEEP)
-    tests = sweep.partition_by("test", "x_name", "y_name")
-    panels = [_test(test.head(MOST_ROWS // _MOST_TESTS)) for test in tests[:_MOST_TESTS]]
+    # Tests that vary the same single setting stand side by side.
+    cells = sweep.with_columns(y=pl.coalesce("y", "test"), panel=pl.when(pl.col("y").is_not_null()).then("test"))
+    maps = cells.partition_by("panel", "x_name", "y_name")
+    panels = [_panel(one.head(_MOST_CELLS)) for one in maps[:_MOST_PANELS]]
     notes = ["Measured tokens per second. A frame marks each test's fastest, and a dashed one those within its noise."]
-    if len(tests) > _MOST_TESTS or max(map(len, tests)) > MOST_ROWS // _MOST_TESTS:
-        notes.append(f"Only the first {MOST_ROWS // _MOST_TESTS} settings of the first {_MOST_TESTS} tests are drawn.")
+    if (drawn := sum(min(one.height, _MOST_CELLS) for one in maps[:_MOST_PANELS])) < sweep.height:
+        notes.append(f"The first {drawn:,} of {sweep.height:,} measurements are drawn.")
     return style.finished(alt.VConcatChart(vconcat=panels, spacing=18), title, notes)
 
 
-def _test(cells: pl.DataFrame) -> alt.LayerChart:
-    """The setting with more values runs down the page, where a phone has room."""
+def _panel(cells: pl.DataFrame) -> alt.LayerChart:
+    """The axis with more values runs down the page, where a phone has room."""
     across, down = ("y", "x") if cells["y"].n_unique() <= cells["x"].n_unique() else ("x", "y")
     rows = style.data(
         cells,
-        *("test", "best", "tie", "share_of_best"),
-        across=pl.col(across).fill_null(""),
+        *("test", "panel", "best", "tie", "share_of_best"),
+        across=pl.col(across),
         down=pl.col(down),
         across_name=pl.col(f"{across}_name"),
         down_name=pl.col(f"{down}_name"),
@@ -54,7 +57,7 @@ def _test(cells: pl.DataFrame) -> alt.LayerChart:
     shade = alt.Color(
         "share_of_best:Q", title="of the fastest", scale=alt.Scale(domain=[0, 0.6, 1], range=_SHARES), legend=legend
     )
-    frame = {"filled": False, "stroke": shades.INK, "strokeWidth": 2}
+    frame = {"filled": False, "stroke": shades.ON_FILL, "strokeWidth": 2}
     layers = [
         base.mark_rect(stroke=shades.PAPER).encode(shade),
         base.transform_filter(alt.datum.tie).mark_rect(**frame, strokeDash=[3, 3]),
@@ -63,5 +66,6 @@ def _test(cells: pl.DataFrame) -> alt.LayerChart:
     if step >= _CELL_TEXT:
         figures = base.transform_calculate(figure="replace(datum.speed, ' t/s', '')")
         layers.append(figures.mark_text(color=shades.ON_FILL).encode(text="figure:N"))
-    heading = alt.Title(layout.wrapped(rows["test"][0]).split("\n"), fontSize=12, offset=4, frame="group")
+    test = layout.wrapped(rows["panel"][0] or "").split("\n")
+    heading = alt.Title(test, fontSize=12, offset=4, frame="group") if any(test) else alt.Undefined
     return alt.LayerChart(layer=layers, width=step * len(columns), height=lines.height, title=heading)

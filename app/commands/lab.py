@@ -47,9 +47,11 @@ def run(args: argparse.Namespace) -> int:
         # All is read now, so that a bad input is reported here and not in a notebook.
         capture = common.load_inputs(args) if args.inputs else None
         base = load(*args.base, nsys=args.nsys) if args.base else None
-        if args.routing:
-            read_routing(args.routing)
+        routes = read_routing(args.routing) if args.routing else None
         args.folder.mkdir(parents=True, exist_ok=True)
+        if routes is not None and not args.routing.is_file():
+            args.routing = _unused(args.folder, "piped-routing-{}.parquet")
+            routes.write_parquet(args.routing)
         inputs = workspace.Inputs(
             _lasting(args.inputs, capture, args.folder),
             {name: value for name, value in args.env if affects_dispatch(name)},
@@ -84,6 +86,10 @@ def _lasting(named: list[str], capture: "Capture | None", folder: Path) -> list[
     piped = any(name in ("-", "/dev/stdin") or not (Path(name).is_dir() or Path(name).is_file()) for name in named)
     if capture is None or not piped:
         return [str(Path(name).absolute()) for name in named]
-    target = next(path for number in count(1) if not (path := folder.absolute() / f"piped-{number}").exists())
+    target = _unused(folder, "piped-{}")
     export(capture, target)
     return [str(target)]
+
+
+def _unused(folder: Path, name: str) -> Path:
+    return next(path for number in count(1) if not (path := folder.absolute() / name.format(number)).exists())

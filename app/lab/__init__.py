@@ -2,7 +2,7 @@
 
 from moetrace.lab.answers import about, evidence, frames, show, table
 from moetrace.lab.own_kernels import ablation, kernel_results, reproduction
-from moetrace.lab.session import compare, load, simulate_slots
+from moetrace.lab.session import compare, load, routing, simulate_slots
 
 __all__ = [
     "ablation",
@@ -13,6 +13,7 @@ __all__ = [
     "kernel_results",
     "load",
     "reproduction",
+    "routing",
     "show",
     "simulate_slots",
     "table",

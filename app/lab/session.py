@@ -19,15 +19,13 @@ from moetrace.api import slots as slots_api
 from moetrace.charts import draw_offline
 from moetrace.lab.workspace import EXAMPLES, read_inputs
 from moetrace.loading.capture import Capture
+from moetrace.parsers.routing import read_routing
 from moetrace.render import needs
 from moetrace.rules.errors import InputError, MoetraceError
 from moetrace.safe_text import printable
 
 _EXAMPLE = "mixed-types-flag-true"
-_EXAMPLE_PAIRS = {  # each example's base
-    EXAMPLES / _EXAMPLE: EXAMPLES / "mixed-types",
-    EXAMPLES / "host-experts-pinned": EXAMPLES / "host-experts",
-}
+_EXAMPLE_BASE = "mixed-types"
 _origins: WeakKeyDictionary[Capture, Path] = WeakKeyDictionary()
 
 
@@ -76,8 +74,8 @@ def compare(capture: Capture, base: loading.Source | None = None) -> comparison.
         base = _opened(_still_there(given.base, "INPUT --base OTHER"), nsys=given.nsys)
     if base is None and capture.benchmarks["arm"].drop_nulls().n_unique() > 1:
         return comparison.compare(capture)
-    if base is None and not given.capture and (example := _origins.get(capture)) in _EXAMPLE_PAIRS:
-        base = _EXAMPLE_PAIRS[example]
+    if base is None and not given.capture and _origins.get(capture) == EXAMPLES / _EXAMPLE:
+        base = EXAMPLES / _EXAMPLE_BASE
     if base is not None:
         runs = [_origins.get(run, run) if isinstance(run, Capture) else run for run in (base, capture)]
         return comparison.compare(base, capture, names=comparison._default_names(runs))
@@ -89,15 +87,22 @@ def nothing_compared(cause: str) -> comparison.Comparison:
     return _NothingCompared("base", (), *frames, (Notice("nothing_compared", cause),))
 
 
-def simulate_slots(**options: Any) -> pl.DataFrame:
-    """`moetrace.simulate_slots` on the trace given with `--routing`. Empty if there is none."""
+def routing(capture: Capture | None = None) -> pl.DataFrame:
+    """The routing trace given with `--routing`, or else the one that `capture` recorded. Empty if there is none."""
     given = read_inputs()
     if given.routing:
-        return slots_api.simulate_slots(*_still_there([given.routing], "INPUT --routing FILE"), **options)
-    if given.capture:
-        return pl.DataFrame()
+        return read_routing(Path(*_still_there([given.routing], "INPUT --routing FILE")))
+    shipped = capture is None or (capture in _origins and _origins[capture].parent == EXAMPLES)
+    if given.capture or not shipped:
+        return pl.DataFrame() if capture is None else capture.routing
     print("This is the shipped routing trace. To see your own: moetrace lab INPUT --routing FILE")
-    return slots_api.simulate_slots(EXAMPLES / "routing.csv.xz", **options)
+    return read_routing(EXAMPLES / "routing.csv.xz")
+
+
+def simulate_slots(capture: Capture | None = None, **options: Any) -> pl.DataFrame:
+    """`moetrace.simulate_slots` on `routing(capture)`. Empty if there is none."""
+    routes = routing(capture)
+    return slots_api.simulate_slots(routes, **options) if routes.height else pl.DataFrame()
 
 
 def _prepare_notebook() -> None:

@@ -11,7 +11,7 @@ from moetrace.analyses.verdicts import Verdict
 from moetrace.analyses.wording import counted, duration, rate
 from moetrace.pages.rendering import fragment
 from moetrace.render.comparison_markdown import ATTRIBUTION_ROWS, LEAST_SHARE, PARTS, unmoved
-from moetrace.render.first_screen import first_screen
+from moetrace.render.first_screen import Line, first_screen
 from moetrace.render.shown_text import ROUTE
 
 if TYPE_CHECKING:
@@ -58,8 +58,13 @@ def opening(explanation: "Explanation") -> dict[str, Any]:
     findings = [finding for finding in explanation.findings if finding.notable][:_MOST_FINDINGS]
     says_more = screen.urgent or screen.lines or screen.steps or screen.warnings or findings
     leading = screen.verdicts or (() if says_more else explanation.verdicts[:1])
+    lines: list[tuple[Line, list[str]]] = []
+    for line in screen.lines:  # one without a label goes on from the one before
+        lines += [(line, [])] if line.label or not lines else []
+        lines[-1][1].append(line.text)
     return {
         "screen": screen,
+        "lines": lines,
         "answers": answers(leading),
         "findings": findings,
         "other_answers": answers(verdict for verdict in explanation if verdict not in leading),
@@ -83,7 +88,8 @@ def overview(capture: "Capture") -> dict[str, list[str]]:
         "cache dump": capture.cache_dumps.height,
         "benchmark row": capture.benchmarks.height,
     }
-    setting = pl.concat_str("name", pl.col("value").replace("", None), separator="=", ignore_nulls=True)
+    name, value = pl.col("name"), pl.col("value").replace("", None)
+    setting = pl.coalesce(name + pl.when(name.str.starts_with("-")).then(pl.lit(" ")).fill_null("=") + value, name)
     facts = {
         "Files": capture.sources["file"].to_list(),
         "Holds": [counted(size, noun) for noun, size in sizes.items() if size],

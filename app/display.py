@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 _TEXT = {
     "Comparison": "moetrace.render.comparison_markdown:render",
     "Explanation": "moetrace.render.terminal:render",
-    "Prediction": "moetrace.render.terminal:render_prediction",
+    "Prediction": "moetrace.render.prediction:render",
     "Survey": "moetrace.render.survey_table:render",
 }
 _HTML = {

@@ -1,14 +1,25 @@
 """Frames that answer one question about a capture, for `moetrace.charts` or to read. docs/lab.md has their columns."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import polars as pl
 
+from moetrace.analyses import prediction
 from moetrace.analyses.views import cells, funnel, steps, timeline
 from moetrace.analyses.views import expert_places as places
 from moetrace.loading.capture import Capture
 
-__all__ = ["expert_kernels", "expert_places", "gate_funnel", "graph_vetoes", "step_shapes", "step_timeline"]
+__all__ = [
+    "expert_kernels",
+    "expert_places",
+    "gate_funnel",
+    "graph_vetoes",
+    "speed_grid",
+    "step_shapes",
+    "step_timeline",
+]
 
 
 def expert_places(capture: Capture) -> pl.DataFrame:
@@ -37,6 +48,17 @@ def step_shapes(capture: Capture) -> pl.DataFrame:
 def graph_vetoes(capture: Capture) -> pl.DataFrame:
     """The expert matmuls that keep their step out of a CUDA graph, steady ones first."""
     return steps.graph_vetoes(capture)
+
+
+def speed_grid(
+    capture: Capture, *, model: str | os.PathLike[str] | None = None, vram: float | None = None
+) -> pl.DataFrame:
+    """Predicted speeds over `--n-cpu-moe` and `-ub`. `model` is the GGUF file, and `vram` another limit, in MiB."""
+    from moetrace.parsers.gguf_header import read_header
+
+    header = None if model is None else read_header(Path(model))
+    grid = prediction.speed_grid(capture, header)
+    return grid if vram is None else grid.with_columns(vram_limit_mib=pl.lit(vram, pl.Float64))
 
 
 def step_timeline(capture: Capture, step: int | None = None, *, mode: str | None = None) -> pl.DataFrame:

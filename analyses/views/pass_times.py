@@ -5,7 +5,7 @@ import polars as pl
 from moetrace.analyses.passes.by_phase import timed
 
 PARTS = ("uploads", "CPU", "GPU", "first use", "launches and waits")
-MOST_BARS = 120  # in each phase
+_MOST_BARS = 120  # in each phase
 
 
 def pass_parts(passes: pl.DataFrame) -> pl.DataFrame:
@@ -21,7 +21,7 @@ def pass_parts(passes: pl.DataFrame) -> pl.DataFrame:
     rows = timed(passes).drop_nulls(["phase", "cpu_ns", "time_ns"])
     rows = rows.with_columns(phase=pl.when("draft").then(pl.lit("draft")).otherwise("phase"))
     number = pl.int_range(pl.len()).over("phase")
-    size = (pl.len().over("phase") - 1) // MOST_BARS + 1
+    size = (pl.len().over("phase") - 1) // _MOST_BARS + 1
     bars = (
         rows.with_columns(number=number + 1, bar=number // size)
         .group_by("phase", "bar", maintain_order=True)

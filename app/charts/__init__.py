@@ -8,6 +8,7 @@ from moetrace.charts.measured import kernel_times, speedups
 from moetrace.charts.offline import draw_offline
 from moetrace.charts.paths import path_map
 from moetrace.charts.placement import expert_map, pass_times
+from moetrace.charts.predicted import predicted_speeds
 from moetrace.charts.routing import routing_map
 from moetrace.charts.steps import step_modes
 from moetrace.charts.style import PATH_COLOURS
@@ -25,6 +26,7 @@ __all__ = [
     "occupancy",
     "pass_times",
     "path_map",
+    "predicted_speeds",
     "routing_map",
     "speedups",
     "step_modes",

@@ -73,7 +73,7 @@ def width_times(step_times: pl.DataFrame) -> style.AnyChart:
         per_token=style.spelled("token_ns"),
     )
     x = style.width_axis(rows["width"])
-    y = style.time_axis(rows, "time", f"time per step ({unit}, log scale)")
+    y = style.log_axis(rows["time"], "time", f"time per step ({unit}, log scale)")
     tooltip = style.tooltips("sweep", ("width", ","), "per_step", "per_token", ("break_even_tokens", ".2f"))
     lines = alt.Chart(rows).mark_line(point=True).encode(x, y, style.series_colour(rows, "sweep"), tooltip=tooltip)
     cliffs = alt.Chart(rows).transform_filter(alt.datum.cliff).encode(x, y)

@@ -47,7 +47,7 @@ def hit_rates(simulated: pl.DataFrame, target: float = 0.9) -> style.AnyChart:
     layers = [goal, base.mark_line(), base.mark_point(filled=True, size=60, opacity=1).encode(shape)]
     notes = [
         f"Fewest slots tried that reach {100 * target:g}%: {sizes}.",
-        "Simulated. lru stands for the legacy path, lfu for the grouped one; optimal is the bound.",
+        "Simulated. lru stands for the legacy path, lfu for the grouped one; optimal bounds both.",
     ]
     return style.finished(alt.LayerChart(layer=layers, width=layout.plot_width(), height=280), title, notes)
 

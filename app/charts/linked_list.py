@@ -16,7 +16,9 @@ _NARROW_LINE = 48  # characters
 _FONT: dict[str, Any] = {"align": "left", "baseline": "top", "font": "monospace", "fontSize": 10, "lineBreak": "\n"}
 
 
-def linked_list(texts: pl.DataFrame, cells: pl.Series, selected: alt.Parameter, title: str, left: float) -> alt.LayerChart:
+def linked_list(
+    texts: pl.DataFrame, cells: pl.Series, selected: alt.Parameter, title: str, left: float
+) -> alt.LayerChart:
     """Lists the first of `texts` whose cell is selected. It starts `left` pixels before the plot above it."""
     header, *lines = _spelled(texts)
     most = _MOST_ROWS // 2 if layout.is_narrow() else _MOST_ROWS

@@ -98,7 +98,7 @@ def kernel_times(benchmarks: pl.DataFrame) -> style.AnyChart:
     figures = (("width", ","), "time", ("GB_per_s", ",.0f"), ("of_the_read_limit", ".0%"))
     base = alt.Chart(rows).encode(
         style.width_axis(rows["width"]),
-        style.time_axis(rows, "microseconds", "time (us, log scale)"),
+        style.log_axis(rows["microseconds"], "microseconds", "time (us, log scale)"),
         colour,
         tooltip=style.tooltips("kernel", "arm", *figures, "gpu"),
     )

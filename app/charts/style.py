@@ -134,8 +134,8 @@ def log_ticks(values: pl.Series) -> list[float]:
     return [float(f"{factor}e{power}") for power in powers for factor in factors]
 
 
-def time_axis(rows: pl.DataFrame, column: str, title: str) -> alt.Y:
-    ticks = alt.Axis(values=log_ticks(rows[column]), labelExpr="format(datum.value, ',~r')")
+def log_axis(values: pl.Series, column: str, title: str) -> alt.Y:
+    ticks = alt.Axis(values=log_ticks(values), labelExpr="format(datum.value, ',~r')", labelOverlap="greedy")
     return alt.Y(f"{column}:Q", title=title, scale=alt.Scale(type="log", nice=False, padding=24), axis=ticks)
 
 

@@ -2,7 +2,7 @@
 
 from moetrace.lab.answers import about, evidence, frames, show, table
 from moetrace.lab.own_kernels import ablation, kernel_results, reproduction
-from moetrace.lab.session import compare, load, routing, simulate_slots
+from moetrace.lab.session import compare, load, routing, simulate_slots, sweep
 
 __all__ = [
     "ablation",
@@ -16,5 +16,6 @@ __all__ = [
     "routing",
     "show",
     "simulate_slots",
+    "sweep",
     "table",
 ]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import polars as pl
 
@@ -27,6 +27,7 @@ from moetrace.safe_text import printable
 _EXAMPLE = "mixed-types-flag-true"
 _EXAMPLE_BASE = "mixed-types"
 _origins: WeakKeyDictionary[Capture, Path] = WeakKeyDictionary()
+_examples: WeakSet[Capture] = WeakSet()
 
 
 class _NothingCompared(comparison.Comparison):
@@ -52,7 +53,8 @@ def load(*inputs: str | os.PathLike[str], example: str = _EXAMPLE) -> Capture:
     if example not in (names := sorted(folder.name for folder in EXAMPLES.iterdir() if folder.is_dir())):
         raise MoetraceError(f"there is no example named {example!r}; there are {', '.join(names)}")
     print(f"This is the shipped example {example}. To see a run of your own: moetrace lab INPUT")
-    return _opened([EXAMPLES / example])
+    _examples.add(capture := _opened([EXAMPLES / example]))
+    return capture
 
 
 def _opened(inputs: Sequence[str | os.PathLike[str]], **options: Any) -> Capture:
@@ -74,11 +76,11 @@ def compare(capture: Capture, base: loading.Source | None = None) -> comparison.
         base = _opened(_still_there(given.base, "INPUT --base OTHER"), nsys=given.nsys)
     if base is None and capture.benchmarks["arm"].drop_nulls().n_unique() > 1:
         return comparison.compare(capture)
-    if base is None and not given.capture and _origins.get(capture) == EXAMPLES / _EXAMPLE:
+    if base is None and capture in _examples and _origins[capture] == EXAMPLES / _EXAMPLE:
         base = EXAMPLES / _EXAMPLE_BASE
     if base is not None:
         runs = [_origins.get(run, run) if isinstance(run, Capture) else run for run in (base, capture)]
-        return comparison.compare(base, capture, names=comparison._default_names(runs))
+        return comparison.compare(base, capture, names=comparison.default_names(runs))
     return nothing_compared(needs.BASE)
 
 
@@ -92,11 +94,18 @@ def routing(capture: Capture | None = None) -> pl.DataFrame:
     given = read_inputs()
     if given.routing:
         return read_routing(Path(*_still_there([given.routing], "INPUT --routing FILE")))
-    shipped = capture is None or (capture in _origins and _origins[capture].parent == EXAMPLES)
-    if given.capture or not shipped:
+    if given.capture or not (capture is None or capture in _examples):
         return pl.DataFrame() if capture is None else capture.routing
     print("This is the shipped routing trace. To see your own: moetrace lab INPUT --routing FILE")
     return read_routing(EXAMPLES / "routing.csv.xz")
+
+
+def sweep(capture: Capture) -> pl.DataFrame:
+    """`capture.sweep`. Beside a shipped example stands a shipped sweep."""
+    if capture not in _examples:
+        return capture.sweep
+    print("This is a shipped sweep. To see your own: moetrace lab bench.jsonl")
+    return loading.load(EXAMPLES / "sweep.jsonl.xz").sweep
 
 
 def simulate_slots(capture: Capture | None = None, **options: Any) -> pl.DataFrame:

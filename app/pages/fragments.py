@@ -15,6 +15,7 @@ from moetrace.render.first_screen import Line, first_screen
 from moetrace.render.shown_text import ROUTE
 
 if TYPE_CHECKING:
+    from moetrace.analyses.prediction.outlook import Outlook
     from moetrace.api.comparison import Comparison
     from moetrace.api.explanation import Explanation
     from moetrace.api.prediction import Prediction
@@ -45,7 +46,21 @@ def prediction_fragment(prediction: "Prediction") -> str:
     ]
     both = counts[0].join(counts[1], on="kernel", how="full", coalesce=True).fill_null(0).sort("kernel")
     explanation = prediction.explanation
-    return fragment("prediction", explanation, answers(explanation), both if counts[1].height else both.clear())
+    outlook = prediction.outlook and _outlook(prediction.outlook)
+    return fragment(
+        "prediction", explanation, answers(explanation), both if counts[1].height else both.clear(), outlook
+    )
+
+
+def _outlook(found: "Outlook") -> dict[str, Any]:
+    from moetrace.render import prediction as wording
+
+    speeds = pl.DataFrame(wording.speed_rows(found)[1:], ["test", "likely", "range, t/s", "change"], orient="row")
+    tables = [speeds] if speeds.height else []
+    if found.budget:
+        titles, *candidates = wording.candidate_rows(found.budget)
+        tables.append(pl.DataFrame(candidates, [*titles[:-1], f"flags, {titles[-1]}"], orient="row"))
+    return {"headline": wording.headline(found), "tables": tables, "notes": wording.notes(found)}
 
 
 def comparison_fragment(comparison: "Comparison") -> str:

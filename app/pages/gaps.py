@@ -102,11 +102,10 @@ def _no_uploads(capture: Capture) -> Gap | None:
 TOPICS = {
     "expert_places": Topic(needs.PLACEMENT, feature="gpu_experts"),
     "passes": Topic(needs.PASSES, _hidden),
+    "speed_grid": Topic(needs.PREDICTION, feature="gpu_experts"),
     "sweep": Topic(needs.SETTINGS_SWEEP),
     "routing": Topic(needs.ROUTING),
-    "events": Topic(needs.TELEMETRY),
     "executions": Topic(needs.EXECUTIONS, _none_on_the_gpu),
-    "kernels": Topic(needs.TRACE, _none_on_the_gpu),
     "evidence": Topic(needs.TELEMETRY, feature="grouped"),
     "gate_funnel": Topic(needs.FUNNEL, _none_on_the_gpu, "grouped"),
     "path_map": Topic(needs.EXECUTIONS, _none_on_the_gpu),

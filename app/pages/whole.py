@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import polars as pl
 from markupsafe import Markup
 
 from moetrace.loading import Source, captured
@@ -12,6 +13,7 @@ from moetrace.pages.figures import Figures, vega
 from moetrace.pages.gaps import Gap, capture_gap
 from moetrace.pages.rendering import environment, part
 from moetrace.progress import report
+from moetrace.rules.errors import InputError
 
 if TYPE_CHECKING:
     from moetrace.api.comparison import Comparison
@@ -55,8 +57,9 @@ def _charts(capture: "Capture") -> "list[tuple[str, Callable[..., AnyChart], *tu
     return [
         ("expert_places", charts.expert_map, views.expert_places(capture)),
         ("passes", charts.pass_times, capture.passes),
+        ("speed_grid", charts.predicted_speeds, views.speed_grid(capture)),
         ("sweep", charts.sweep_map, capture.sweep),
-        ("routing", charts.routing_map, capture.routing),
+        ("routing", charts.routing_map, _readable_routing(capture)),
         ("gate_funnel", charts.gate_funnel, views.gate_funnel(capture)),
         ("path_map", charts.path_map, capture.decisions, views.expert_kernels(capture)),
         ("steps", charts.step_modes, capture.steps),
@@ -67,6 +70,14 @@ def _charts(capture: "Capture") -> "list[tuple[str, Callable[..., AnyChart], *tu
         ("stream_k", charts.stream_k, capture.stream_k),
         ("occupancy", charts.occupancy, capture.occupancy),
     ]
+
+
+def _readable_routing(capture: "Capture") -> pl.DataFrame:
+    """A damaged routing file must not cost the whole page."""
+    try:
+        return capture.routing
+    except InputError:
+        return pl.DataFrame()
 
 
 def _page(title: str, before: Markup, figures: Figures, after: Markup) -> str:

@@ -49,3 +49,7 @@ PASSES = (
 SETTINGS_SWEEP = (
     "This needs a benchmark that varies a setting, such as `llama-bench -ncmoe 0,8,16 -ub 512,2048 -p 2048 -o jsonl`."
 )
+PREDICTION = (
+    "This needs a run's speeds and the model's layers: a log from `-lv 4` with one request, "
+    "or the output of `llama-bench -ncmoe 0,8,16 -o jsonl`."
+)

@@ -1,0 +1,114 @@
+"""Predicted speed and GPU memory against `--n-cpu-moe` and `-ub`."""
+
+import altair as alt
+import polars as pl
+
+from moetrace.analyses.views import MOST_ROWS
+from moetrace.analyses.wording import rate, size
+from moetrace.charts import layout, style
+from moetrace.render import needs, shades
+
+_TITLE = "What would other flags give?"
+_MOST_TESTS = 3
+_ANY = "any"
+_COLOURS = (style.GREY, style.VIOLET, style.BLUE, style.TEAL, style.OCHRE, style.ROSE)
+_COUNT, _UBATCH = pl.col("n_cpu_moe"), pl.col("n_ubatch")
+_FITS = (pl.col("vram_mib") <= pl.col("vram_limit_mib")).fill_null(True)
+
+
+def predicted_speeds(grid: pl.DataFrame) -> style.AnyChart:
+    """Draws `views.speed_grid(capture)`: a line for each `-ub`, the measured points, and the VRAM that each takes."""
+    if grid.is_empty():
+        return style.absent(_TITLE, needs.PREDICTION)
+    grid = grid.filter(pl.col("test").is_in(style.in_order(grid, "test")[:_MOST_TESTS])).sort(
+        _UBATCH, maintain_order=True
+    )
+    measured = _UBATCH.is_in(_UBATCH.filter(pl.col("measured_tps").is_not_null()).implode())
+    sizes = sorted(grid.sort(~measured, maintain_order=True)["n_ubatch"].unique(maintain_order=True)[: len(_COLOURS)])
+    grid = grid.filter(_UBATCH.is_in(sizes))
+    every = grid.height // MOST_ROWS + 1
+    grid = grid.filter((_COUNT % every == 0) | pl.col("measured_tps").is_not_null())
+    palette = dict(zip(map(str, sizes), _COLOURS[-len(sizes) :], strict=True))
+    x = alt.X(
+        "layers:Q",
+        title="--n-cpu-moe",
+        scale=alt.Scale(nice=False, padding=10, zero=False),
+        axis=alt.Axis(tickMinStep=1, tickCount=layout.plot_width() // 50, format="d", grid=False),
+    )
+    scale = alt.Scale(domain=list(palette), range=list(palette.values()))
+    colour = alt.Color("ubatch:N", title="-ub", scale=scale, legend=alt.Legend(titleOrient="left", columnPadding=6))
+    panels = [_speed(test, x, colour) for test in grid.partition_by("test")]
+    notes = ["Lines are predictions, and diamonds were measured. A band is the likely range at the measured `-ub`."]
+    points = grid.unique(["n_cpu_moe", "n_ubatch"], maintain_order=True).drop_nulls("vram_mib")
+    if points.height:
+        panels.append(_memory(points, x, colour))
+    return style.finished(alt.VConcatChart(vconcat=panels, spacing=14), _TITLE, [*notes, _limit_note(points)])
+
+
+def _speed(grid: pl.DataFrame, x: alt.X, colour: alt.Color) -> alt.LayerChart:
+    """Generation is as fast at any `-ub`, so it has one line. That is dotted where even the smallest does not fit."""
+    level = (
+        grid.select(((pl.max("tps") / pl.min("tps")).over(_COUNT) < 1.001).all()).item()
+        and grid["n_ubatch"].n_unique() > 1
+    )
+    if level:
+        grid = grid.with_columns(pl.col("measured_tps").max().over(_COUNT)).unique(
+            "n_cpu_moe", keep="first", maintain_order=True
+        )
+    rows = style.data(
+        grid,
+        *("tps", "low", "high", "measured_tps"),
+        layers=_COUNT,
+        ubatch=pl.lit(_ANY) if level else _UBATCH.cast(pl.String),
+        fits=_FITS,
+        banded=pl.col("measured_tps").count().over(_UBATCH) > 0,
+        predicted=pl.col("tps").map_elements(rate, pl.String),
+        range=pl.format("{} to {}", *(pl.col(end).map_elements(rate, pl.String) for end in ("low", "high"))),
+        measured=pl.col("measured_tps").map_elements(rate, pl.String).fill_null("-"),
+        VRAM=pl.col("vram_mib").map_elements(size, pl.String).fill_null("unknown"),
+    )
+    banded = rows.filter("banded")
+    extent = pl.concat([rows["tps"], banded["low"], banded["high"]])
+    y = style.log_axis(extent, "tps", "t/s (log scale)")
+    tooltip = style.tooltips(("layers", "d"), "ubatch", "predicted", "range", "measured", "VRAM")
+    base = alt.Chart(rows).encode(x, y, color=alt.value(shades.MUTED) if level else colour)
+    fitting = base.transform_filter(alt.datum.fits)
+    diamond = {"shape": "diamond", "size": 130, "filled": True, "opacity": 1, "stroke": shades.INK, "strokeWidth": 1.5}
+    layers = [
+        base.transform_filter(alt.datum.banded)
+        .mark_area(opacity=0.16)
+        .encode(y=alt.Y("low:Q").stack(None), y2="high:Q"),
+        base.mark_line(strokeDash=[2, 3], strokeWidth=1.2),
+        fitting.mark_line(),
+        base.mark_point(size=60, opacity=0).encode(tooltip=tooltip),
+        base.transform_filter("isValid(datum.measured_tps)")
+        .mark_point(**diamond)
+        .encode(y="measured_tps:Q", tooltip=tooltip),
+    ]
+    name = {"prompt": "Prompts", "generation": "Generation"}.get(grid["test"][0], layout.wrapped(grid["test"][0]))
+    return _panel(layers, name + ", at any -ub" * level, 190)
+
+
+def _memory(points: pl.DataFrame, x: alt.X, colour: alt.Color) -> alt.LayerChart:
+    rows = style.data(points, layers=_COUNT, ubatch=_UBATCH.cast(pl.String), GiB=pl.col("vram_mib") / 1024)
+    y = alt.Y("GiB:Q", title="GiB", axis=alt.Axis(tickCount=4))
+    layers = [alt.Chart(rows).mark_line().encode(x, y, colour)]
+    if (limit := points["vram_limit_mib"][0]) is not None:
+        mark = alt.Chart(pl.DataFrame({"GiB": [limit / 1024], "label": [f"VRAM limit: {size(limit)}"]})).encode(y)
+        label = mark.mark_text(align="right", x="width", dy=-7, color=shades.ALARM, fontWeight="bold")
+        layers += [mark.mark_rule(color=shades.ALARM, strokeWidth=1.5), label.encode(text="label:N")]
+    return _panel(layers, "GPU memory", 110)
+
+
+def _panel(layers: list[alt.Chart], title: str, height: int) -> alt.LayerChart:
+    heading = alt.Title(title.split("\n"), fontSize=12, offset=4, frame="group")
+    return alt.LayerChart(layer=layers, width=layout.plot_width(70), height=height, title=heading)
+
+
+def _limit_note(points: pl.DataFrame) -> str:
+    if points.is_empty() or points["vram_limit_mib"][0] is None:
+        return "The input does not tell what fits in VRAM."
+    limit = size(points["vram_limit_mib"][0])
+    if points.select(_FITS.all()).item():
+        return f"All of it fits in {limit} of VRAM."
+    return f"A line is dotted where it does not fit in {limit} of VRAM."

@@ -25,7 +25,7 @@ from moetrace.rules.errors import InputError, MoetraceError
 from moetrace.safe_text import printable
 
 _EXAMPLE = "mixed-types-flag-true"
-_EXAMPLE_BASE = "mixed-types"
+_EXAMPLE_BASES = {_EXAMPLE: "mixed-types", "host-experts-pinned": "host-experts"}
 _origins: WeakKeyDictionary[Capture, Path] = WeakKeyDictionary()
 _examples: WeakSet[Capture] = WeakSet()
 
@@ -76,8 +76,8 @@ def compare(capture: Capture, base: loading.Source | None = None) -> comparison.
         base = _opened(_still_there(given.base, "INPUT --base OTHER"), nsys=given.nsys)
     if base is None and capture.benchmarks["arm"].drop_nulls().n_unique() > 1:
         return comparison.compare(capture)
-    if base is None and capture in _examples and _origins[capture] == EXAMPLES / _EXAMPLE:
-        base = EXAMPLES / _EXAMPLE_BASE
+    if base is None and capture in _examples and _origins[capture].name in _EXAMPLE_BASES:
+        base = EXAMPLES / _EXAMPLE_BASES[_origins[capture].name]
     if base is not None:
         runs = [_origins.get(run, run) if isinstance(run, Capture) else run for run in (base, capture)]
         return comparison.compare(base, capture, names=comparison.default_names(runs))

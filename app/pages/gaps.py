@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from moetrace.analyses.run import read_run
 from moetrace.analyses.wording import counted
 from moetrace.api.comparison import Comparison
 from moetrace.api.explanation import Explanation
@@ -98,11 +99,17 @@ def _no_uploads(capture: Capture) -> Gap | None:
     return Gap(UNKNOWN, needs.CACHE_UPLOADS) if ops or capture.cache_grouped.height else None
 
 
+def _nothing_to_scale(capture: Capture) -> Gap | None:
+    if read_run(capture).placement.some_on_host is False:
+        return Gap(MOOT, "All experts are on a GPU, so this run does not show what those in host memory would cost.")
+    return None
+
+
 # A topic is the name of a chart, a view or a frame, or a finding's code.
 TOPICS = {
     "expert_places": Topic(needs.PLACEMENT, feature="gpu_experts"),
     "passes": Topic(needs.PASSES, _hidden),
-    "speed_grid": Topic(needs.PREDICTION, feature="gpu_experts"),
+    "speed_grid": Topic(needs.PREDICTION, _nothing_to_scale, "gpu_experts"),
     "sweep": Topic(needs.SETTINGS_SWEEP),
     "routing": Topic(needs.ROUTING),
     "executions": Topic(needs.EXECUTIONS, _none_on_the_gpu),
@@ -148,5 +155,6 @@ def comparison_gap(comparison: Comparison, topic: str) -> Gap:
     if topic != "regressions" or not rows:
         return Gap(UNKNOWN, needs.SPEEDUPS)
     if judged < rows:
-        return Gap(UNKNOWN, f"{rows - judged} of {counted(rows, 'test')} have no interval. {needs.SAMPLES}")
+        others = ", and none of the others is shown to be that much slower" * bool(judged)
+        return Gap(UNKNOWN, f"{rows - judged} of {counted(rows, 'test')} have no interval{others}. {needs.SAMPLES}")
     return Gap(NONE, f"Of {counted(rows, 'test')}, none is shown to be that much slower.")

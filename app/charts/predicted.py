@@ -10,7 +10,7 @@ from moetrace.render import needs, shades
 
 _TITLE = "What would other flags give?"
 _MOST_TESTS = 3
-_ANY = "any"
+_LEVEL = 0.001  # speeds that differ by less are the same
 _COLOURS = (style.GREY, style.VIOLET, style.BLUE, style.TEAL, style.OCHRE, style.ROSE)
 _COUNT, _UBATCH = pl.col("n_cpu_moe"), pl.col("n_ubatch")
 _FITS = (pl.col("vram_mib") <= pl.col("vram_limit_mib")).fill_null(True)
@@ -20,14 +20,11 @@ def predicted_speeds(grid: pl.DataFrame) -> style.AnyChart:
     """Draws `views.speed_grid(capture)`: a line for each `-ub`, the measured points, and the VRAM that each takes."""
     if grid.is_empty():
         return style.absent(_TITLE, needs.PREDICTION)
-    grid = grid.filter(pl.col("test").is_in(style.in_order(grid, "test")[:_MOST_TESTS])).sort(
-        _UBATCH, maintain_order=True
-    )
-    measured = _UBATCH.is_in(_UBATCH.filter(pl.col("measured_tps").is_not_null()).implode())
-    sizes = sorted(grid.sort(~measured, maintain_order=True)["n_ubatch"].unique(maintain_order=True)[: len(_COLOURS)])
-    grid = grid.filter(_UBATCH.is_in(sizes))
-    every = grid.height // MOST_ROWS + 1
-    grid = grid.filter((_COUNT % every == 0) | pl.col("measured_tps").is_not_null())
+    grid, tried = _reduced(grid), grid["n_ubatch"].sort()[-1]
+    notes = ["Lines are predictions, and diamonds were measured. A band is the likely range at the measured `-ub`."]
+    if (largest := grid["n_ubatch"][-1]) < tried:
+        notes.append(f"For prompts of this length, a `-ub` above {largest} gains nothing.")
+    sizes = grid["n_ubatch"].unique().sort()
     palette = dict(zip(map(str, sizes), _COLOURS[-len(sizes) :], strict=True))
     x = alt.X(
         "layers:Q",
@@ -36,19 +33,33 @@ def predicted_speeds(grid: pl.DataFrame) -> style.AnyChart:
         axis=alt.Axis(tickMinStep=1, tickCount=layout.plot_width() // 50, format="d", grid=False),
     )
     scale = alt.Scale(domain=list(palette), range=list(palette.values()))
-    colour = alt.Color("ubatch:N", title="-ub", scale=scale, legend=alt.Legend(titleOrient="left", columnPadding=6))
+    colour = alt.Color(
+        "ubatch:N", title="-ub", scale=scale, legend=alt.Legend(titleOrient="left", columnPadding=4, symbolOpacity=1)
+    )
     panels = [_speed(test, x, colour) for test in grid.partition_by("test")]
-    notes = ["Lines are predictions, and diamonds were measured. A band is the likely range at the measured `-ub`."]
     points = grid.unique(["n_cpu_moe", "n_ubatch"], maintain_order=True).drop_nulls("vram_mib")
     if points.height:
         panels.append(_memory(points, x, colour))
     return style.finished(alt.VConcatChart(vconcat=panels, spacing=14), _TITLE, [*notes, _limit_note(points)])
 
 
+def _reduced(grid: pl.DataFrame) -> pl.DataFrame:
+    """By `-ub`, up to the last that changes a speed. Where there are too many, the measured ones stay."""
+    grid = grid.filter(pl.col("test").is_in(style.in_order(grid, "test")[:_MOST_TESTS]))
+    grid = grid.sort(_UBATCH, maintain_order=True)
+    changes = ((pl.col("tps") / pl.col("tps").shift().over("test", _COUNT) - 1).abs() > _LEVEL).fill_null(True)
+    measured = pl.col("measured_tps").is_not_null()
+    last = pl.max_horizontal(_UBATCH.filter(changes).max(), _UBATCH.filter(measured).min())
+    grid = grid.filter(_UBATCH <= last)
+    sizes = style.in_order(grid.sort(~measured, maintain_order=True), "n_ubatch")[: len(_COLOURS)]
+    grid = grid.filter(_UBATCH.is_in(sizes))
+    return grid.filter((_COUNT % (grid.height // MOST_ROWS + 1) == 0) | measured)
+
+
 def _speed(grid: pl.DataFrame, x: alt.X, colour: alt.Color) -> alt.LayerChart:
     """Generation is as fast at any `-ub`, so it has one line. That is dotted where even the smallest does not fit."""
     level = (
-        grid.select(((pl.max("tps") / pl.min("tps")).over(_COUNT) < 1.001).all()).item()
+        grid.select(((pl.max("tps") / pl.min("tps")).over(_COUNT) < 1 + _LEVEL).all()).item()
         and grid["n_ubatch"].n_unique() > 1
     )
     if level:
@@ -59,7 +70,7 @@ def _speed(grid: pl.DataFrame, x: alt.X, colour: alt.Color) -> alt.LayerChart:
         grid,
         *("tps", "low", "high", "measured_tps"),
         layers=_COUNT,
-        ubatch=pl.lit(_ANY) if level else _UBATCH.cast(pl.String),
+        ubatch=pl.lit("any") if level else _UBATCH.cast(pl.String),
         fits=_FITS,
         banded=pl.col("measured_tps").count().over(_UBATCH) > 0,
         predicted=pl.col("tps").map_elements(rate, pl.String),
@@ -95,8 +106,8 @@ def _memory(points: pl.DataFrame, x: alt.X, colour: alt.Color) -> alt.LayerChart
     layers = [alt.Chart(rows).mark_line().encode(x, y, colour)]
     if (limit := points["vram_limit_mib"][0]) is not None:
         mark = alt.Chart(pl.DataFrame({"GiB": [limit / 1024], "label": [f"VRAM limit: {size(limit)}"]})).encode(y)
-        label = mark.mark_text(align="right", x="width", dy=-7, color=shades.ALARM, fontWeight="bold")
-        layers += [mark.mark_rule(color=shades.ALARM, strokeWidth=1.5), label.encode(text="label:N")]
+        label = mark.mark_text(align="right", x="width", dy=-7, color=shades.INK, fontWeight="bold")
+        layers += [mark.mark_rule(color=shades.INK, strokeDash=[6, 3]), label.encode(text="label:N")]
     return _panel(layers, "GPU memory", 110)
 
 

@@ -57,8 +57,8 @@ def _charts(capture: "Capture") -> "list[tuple[str, Callable[..., AnyChart], *tu
     return [
         ("expert_places", charts.expert_map, views.expert_places(capture)),
         ("passes", charts.pass_times, capture.passes),
-        ("speed_grid", charts.predicted_speeds, views.speed_grid(capture)),
         ("sweep", charts.sweep_map, capture.sweep),
+        ("speed_grid", charts.predicted_speeds, views.speed_grid(capture)),
         ("routing", charts.routing_map, _readable_routing(capture)),
         ("gate_funnel", charts.gate_funnel, views.gate_funnel(capture)),
         ("path_map", charts.path_map, capture.decisions, views.expert_kernels(capture)),

@@ -7,6 +7,11 @@ from moetrace import charts, views
 from moetrace.lab.workspace import EXAMPLES
 
 OF_A_CAPTURE = {
+    "expert_map": lambda capture: charts.expert_map(views.expert_places(capture)),
+    "pass_times": lambda capture: charts.pass_times(capture.passes),
+    "predicted_speeds": lambda capture: charts.predicted_speeds(views.speed_grid(capture)),
+    "sweep_map": lambda capture: charts.sweep_map(capture.sweep),
+    "routing_map": lambda capture: charts.routing_map(capture.routing),
     "gate_funnel": lambda capture: charts.gate_funnel(views.gate_funnel(capture)),
     "path_map": lambda capture: charts.path_map(capture.decisions, views.expert_kernels(capture)),
     "step_modes": lambda capture: charts.step_modes(capture.steps),

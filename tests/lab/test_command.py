@@ -20,6 +20,7 @@ import moetrace
 from moetrace import lab
 from moetrace.lab.workspace import EXAMPLES, INPUTS_FILE
 
+OUTPUTS = ".jp-OutputArea-output:has(svg.marks, .headline, .state)"
 LOG = EXAMPLES / "mixed-types" / "stderr.log.xz"
 
 
@@ -42,6 +43,12 @@ def test_edits_survive_and_the_capture_changes(cli, monkeypatch):
     capture = lab.load()
     assert capture.sources["file"].to_list() == ["my run.log.xz"]
     assert capture.settings["name", "value"].rows() == [("GGML_CUDA_PDL", "0")]
+
+
+def test_a_piped_routing_trace_outlasts_its_pipe(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"step,layer,expert\n0,0,5\n1,0,6\n")))
+    assert cli("lab", LOG, "--routing", "-", "--folder", ".", "--copy-only").status == 0
+    assert lab.routing()["expert"].to_list() == [5, 6]
 
 
 def saved_with_an_output(path):
@@ -144,7 +151,7 @@ def server(hostile, own_jupyter, tmp_path):
 
 
 @pytest.mark.slow
-def test_jupyterlab_is_private_and_draws_with_no_network(browser, server, visit):
+def test_jupyterlab_is_private_and_draws_with_no_network_in_both_themes(browser, server, visit, illegible):
     listening = [c.laddr.ip for c in psutil.Process(server["pid"]).net_connections() if c.status == "LISTEN"]
     assert listening and set(listening) <= {"127.0.0.1", "::1"}
     origin = f"http://127.0.0.1:{server['port']}"
@@ -164,4 +171,11 @@ def test_jupyterlab_is_private_and_draws_with_no_network(browser, server, visit)
     expect(paths.locator("svg text", has_text=shown(NODE)[:30])).to_have_count(1)
     expect(page.locator("td", has_text="GGML_CUDA_MOE_NOTE")).to_contain_text("$y$\\x1b[2J[red]`c`")
     assert page.evaluate("typeof hacked") == "undefined"
+    assert illegible(page, OUTPUTS) == []
+    page.get_by_role("menuitem", name="Settings", exact=True).click()
+    page.get_by_role("menuitem", name="Theme", exact=True).click()
+    page.get_by_text("JupyterLab Dark", exact=True).click()
+    expect(paths.locator("svg text").first).to_have_css("fill", "rgb(232, 232, 232)", timeout=60_000)
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0, timeout=60_000)
+    assert illegible(page, OUTPUTS) == []
     page.close()

@@ -24,7 +24,7 @@ def run_all(cli, tmp_path, own_jupyter):
         folder = tmp_path / "work"
         assert cli("lab", *arguments, "--folder", folder, "--copy-only").status == 0
         books = {int(path.name[0]): nbformat.read(path, 4).cells for path in sorted(folder.glob("*.ipynb"))}
-        assert list(books) == [1, 2, 3, 4, 5, 6, 7]
+        assert list(books) == [1, 2, 3, 4, 5, 6, 7, 8]
         cells = [cell for book in books.values() for cell in (nbformat.v4.new_code_cell("%reset -f"), *book)]
         whole = nbformat.v4.new_notebook()
         whole.cells = cells
@@ -50,23 +50,27 @@ def run_all(cli, tmp_path, own_jupyter):
 @pytest.mark.slow
 def test_on_the_shipped_examples(run_all):
     text, drawn = run_all()
-    assert "shipped example mixed-types-flag-true" in text[1]
+    assert "shipped example host-experts" in text[1]
+    assert "Try, in this order" in text[1]
+    assert drawn[1] == ["Where do the experts lie?", "What does each pass wait for?"]
     assert "0 of 170 executions" in text[2]
     assert "128 of 170 executions" in text[2]
     assert "24 of 34 steps replayed" in text[3]
     assert "It prefetches for" in text[4]
     assert "Fewest slots tried" in text[4]
-    assert "4 faster" in text[6]
+    assert "`host-experts-pinned` against `host-experts` on `NVIDIA H100 80GB HBM3`" in text[6]
+    assert "not a measurement" in text[3]
+    assert "not a measurement" in text[8]
     assert "env DFLASH_MMID_GROUPED=true moetrace record" in text[7]
     assert "shipped results" in text[7]
-    assert [len(drawn[number]) for number in range(2, 8)] == [2, 2, 1, 5, 1, 5]
+    assert [len(drawn[number]) for number in range(2, 9)] == [2, 2, 1, 5, 1, 5, 5]
 
 
 @pytest.mark.slow
 def test_on_a_capture_of_the_users(run_all, capture_folder):
     folder, routing = capture_folder("f16-layer"), EXAMPLES / "routing.csv.xz"
     text, drawn = run_all(folder, "--base", EXAMPLES / "mixed-types", "--routing", routing)
-    assert "shipped" not in " ".join(text[number] for number in range(1, 7))
+    assert "shipped" not in " ".join(text[number] for number in (1, 2, 3, 4, 5, 6, 8))
     assert "128 of 191 executions" in text[2]
     assert "Vetoed by f16 experts" in text[3]
     assert "`f16-layer` against `mixed-types`" in text[6]
@@ -80,7 +84,7 @@ def test_on_a_log_alone(run_all):
     assert "24 of 34 steps replayed" in text[3]
     assert "--routing FILE" in text[4]
     assert "a log has no times" in text[5]
-    assert "--base DIR" in text[6]
+    assert text[6].count("Cannot tell. This needs a second run") == 3
     assert [len(drawn[number]) for number in range(2, 7)] == [2, 1, 0, 1, 0]
 
 

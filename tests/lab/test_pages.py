@@ -3,11 +3,14 @@ import json
 import polars as pl
 import pytest
 from lab.hostile import KERNEL, NODE, SECRETS, shown
+from markupsafe import Markup
 from playwright.sync_api import expect
 
 import moetrace
 from moetrace import charts, lab, pages
+from moetrace.analyses.wording import rate
 from moetrace.lab.workspace import EXAMPLES
+from moetrace.render.first_screen import first_screen
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +38,27 @@ def test_page_leads_with_the_verdict_and_draws_its_charts(visit, report):
     expect(page.locator(".chart svg.marks")).to_have_count(8)
     for drawn in page.locator(".chart").all():
         expect(drawn.locator(".role-mark path").nth(5)).to_be_attached()
+
+
+@pytest.mark.parametrize("only", [None, "stderr"])
+def test_page_opens_with_the_terminals_first_screen(visit, loaded, tmp_path, only):
+    explanation = moetrace.explain(capture := loaded("host-experts", only))
+    (path := tmp_path / "page.html").write_text(pages.explanation_page(capture), encoding="utf-8")
+    (cell := tmp_path / "cell.html").write_text(f'<meta charset="utf-8">{explanation._repr_html_()}', encoding="utf-8")
+    screen = first_screen(explanation)
+    wanted = [screen.headline, *(line.text for line in screen.lines), *(step.change for step in screen.steps)]
+    for file in (path, cell):
+        opening = " ".join(visit(file.as_uri()).inner_text("body").partition("The other verdicts")[0].split())
+        places = [opening.index(text.replace("`", "")) for text in wanted]
+        assert (places[0], sorted(places)) == (0, places)
+        assert "unknown" not in opening
+
+
+def test_a_prediction_shows_its_speeds_and_flags(loaded):
+    predicted = moetrace.whatif(loaded("host-experts", "stderr"), vram=4000)
+    text = Markup(predicted._repr_html_()).striptags()
+    assert " ".join(predicted.args) in text
+    assert all(rate(tps) in text for tps in predicted.speeds["tps"])
 
 
 def test_selecting_a_cell_filters_lines_and_kernels(visit, report):

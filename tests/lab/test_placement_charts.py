@@ -1,0 +1,111 @@
+"""The charts of placement, passes, predictions, sweeps and routing hold the figures of their frames."""
+
+import polars as pl
+import pytest
+
+import moetrace
+from moetrace import charts, views
+from moetrace.analyses.passes.by_phase import timed
+from moetrace.analyses.views import MOST_ROWS
+from moetrace.analyses.views.pass_times import pass_parts
+from moetrace.analyses.views.routing import expert_loads
+from moetrace.lab.workspace import EXAMPLES
+
+
+def drawn(chart, column):
+    """The rows of every data set that has the column."""
+    return [pl.DataFrame(rows) for rows in chart.to_dict()["datasets"].values() if column in rows[0]]
+
+
+def notes(chart):
+    return " ".join(chart.usermeta["notes"])
+
+
+@pytest.fixture(scope="module")
+def sweep():
+    return moetrace.load(EXAMPLES / "sweep.jsonl.xz")
+
+
+def test_the_map_shows_the_one_tensor_that_was_moved(loaded):
+    places = views.expert_places(loaded("host-experts/down-on-cpu", "stderr"))
+    assert places.filter("on_host")["layer", "role"].rows() == [(layer, "down") for layer in range(1, 9)]
+    (cells,) = drawn(charts.expert_map(places), "place")
+    assert dict(cells["tensor", "place"].rows()) == {"gate": "GPU", "up": "GPU", "down": "host, mapped file"}
+
+
+def test_a_log_that_only_counts_layers_names_none(loaded):
+    places = views.expert_places(loaded("host-experts", "stderr"))
+    assert (places["on_host"].sum(), places.height, places["layer"].count()) == (8, 12, 0)
+    assert notes(charts.expert_map(places)).startswith(
+        "8 of 12 layers have experts in host memory. The input tells how"
+    )
+
+
+def test_the_parts_of_a_pass_add_up_to_its_time(loaded):
+    passes = loaded("host-experts").passes
+    parts = pass_parts(passes)
+    assert parts["part_ns"].sum() == pytest.approx(timed(passes).drop_nulls("phase")["time_ns"].sum(), rel=1e-3)
+    assert (
+        parts.filter(part="uploads")["part_ns"].sum()
+        == passes.drop_nulls("phase").select(pl.sum("upload_ns") + pl.sum("dense_upload_ns")).item()
+    )
+    largest = [
+        bars.top_k(1, by=pl.col("high") - pl.col("low"))["part"][0] for bars in drawn(charts.pass_times(passes), "part")
+    ]
+    assert sorted(largest) == ["CPU", "uploads"]
+
+
+def test_a_long_run_has_a_bar_for_several_passes(loaded):
+    one = loaded("host-experts").passes.filter(phase="generation")[10]
+    shift = pl.int_range(pl.len()) * 10**9
+    many = one[[0] * 100_000].with_columns(pl.col("start_ns", "end_ns") + shift)
+    parts = pass_parts(many)
+    assert parts.height <= MOST_ROWS
+    assert (parts["last"].max(), parts.filter(part="CPU")["part_ns"].unique().item()) == (100_000, one["cpu_ns"][0])
+
+
+def test_predictions_have_the_measured_points_and_the_limit(loaded):
+    capture = loaded("host-experts", "stderr")
+    chart = charts.predicted_speeds(views.speed_grid(capture, vram=3000))
+    points = pl.concat(drawn(chart, "measured_tps"))
+    run = moetrace.explain(capture).run
+    measured = points.drop_nulls("measured_tps").sort("measured_tps")
+    assert measured["layers", "ubatch"].rows() == [(8, "any"), (8, "512")]
+    assert measured["measured_tps"].to_list() == pytest.approx([run.generation_tps, run.prompt_tps], rel=1e-3)
+    assert dict(points.filter(ubatch="512")["layers", "fits"].rows()).items() >= {(0, False), (12, True)}
+    assert drawn(chart, "label")[0]["label"].item() == "VRAM limit: 2.9 GiB"
+
+
+def test_a_ubatch_beyond_the_prompt_is_not_drawn(sweep):
+    chart = charts.predicted_speeds(views.speed_grid(sweep))
+    assert "`-ub` above 512 gains nothing" in notes(chart)
+    assert sum(points["measured_tps"].count() for points in drawn(chart, "measured_tps")) == 14
+
+
+def test_tests_of_one_setting_share_a_heat_map(sweep):
+    (cells,) = drawn(charts.sweep_map(sweep.sweep), "speed")
+    assert cells.height == 14
+    assert cells.filter("best")["across", "down", "speed"].rows() == [
+        ("pp512", "0", "23,993 t/s"),
+        ("tg32", "0", "1,084 t/s"),
+    ]
+
+
+def test_two_settings_are_the_axes_of_a_heat_map(shared):
+    widths = moetrace.load(shared / "captures" / "host-experts" / "sweeps" / "widths.jsonl")
+    (cells,) = drawn(charts.sweep_map(widths.sweep), "speed")
+    assert cells.filter(down="32")["across", "speed"].rows() == [("0", "63.5 t/s"), ("1", "247 t/s")]
+
+
+def test_loads_count_the_experts_that_no_token_chose():
+    routes = pl.DataFrame({"layer": [0] * 4 + [1] * 4, "expert": [3, 3, 3, 1, 0, 1, 2, 3]})
+    assert expert_loads(routes)["load"].to_list() == [3, 1, 0, 0, 1, 1, 1, 1]
+    assert "busiest 1 of 4 experts get 25% to 75%" in notes(charts.routing_map(routes))
+
+
+@pytest.mark.parametrize("spacing", [1, 10**12])
+def test_routing_of_a_large_model_fits_a_chart(spacing):
+    routes = pl.select(layer=pl.int_range(94)).join(pl.select(expert=pl.int_range(384) * spacing), how="cross")
+    loads = expert_loads(routes)
+    assert loads.height <= MOST_ROWS
+    assert loads["load"].to_list() == pytest.approx([1] * loads.height)

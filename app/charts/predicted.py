@@ -50,7 +50,7 @@ def _reduced(grid: pl.DataFrame) -> pl.DataFrame:
     changes = ((pl.col("tps") / pl.col("tps").shift().over("test", _COUNT) - 1).abs() > _LEVEL).fill_null(True)
     measured = pl.col("measured_tps").is_not_null()
     last = pl.max_horizontal(_UBATCH.filter(changes).max(), _UBATCH.filter(measured).min())
-    grid = grid.filter(_UBATCH <= last)
+    grid = grid.filter(_UBATCH.le(last))
     sizes = style.in_order(grid.sort(~measured, maintain_order=True), "n_ubatch")[: len(_COLOURS)]
     grid = grid.filter(_UBATCH.is_in(sizes))
     return grid.filter((_COUNT % (grid.height // MOST_ROWS + 1) == 0) | measured)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 from markupsafe import Markup
 
+from moetrace.analyses.run import read_run
 from moetrace.loading import Source, captured
 from moetrace.pages import fragments
 from moetrace.pages.figures import Figures, vega
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from moetrace.api.explanation import Explanation
     from moetrace.charts.style import AnyChart
     from moetrace.loading.capture import Capture
+
+    Drawing = tuple[str, Callable[..., AnyChart], *tuple[object, ...]]  # the topic, the chart and its frames
 
 
 def explanation_page(capture: Source, explanation: "Explanation | None" = None) -> str:
@@ -50,16 +53,18 @@ def comparison_page(comparison: "Comparison") -> str:
     return _page("Did the change help?", part("comparison_verdict", comparison), figures, details)
 
 
-def _charts(capture: "Capture") -> "list[tuple[str, Callable[..., AnyChart], *tuple[object, ...]]]":
-    """The topic, the chart and its frames."""
+def _charts(capture: "Capture") -> "list[Drawing]":
+    """Those on the likelier cause come first."""
     from moetrace import charts, views
 
-    return [
+    placement: list[Drawing] = [
         ("expert_places", charts.expert_map, views.expert_places(capture)),
         ("passes", charts.pass_times, capture.passes),
         ("sweep", charts.sweep_map, capture.sweep),
         ("speed_grid", charts.predicted_speeds, views.speed_grid(capture)),
         ("routing", charts.routing_map, _readable_routing(capture)),
+    ]
+    kernels: list[Drawing] = [
         ("gate_funnel", charts.gate_funnel, views.gate_funnel(capture)),
         ("path_map", charts.path_map, capture.decisions, views.expert_kernels(capture)),
         ("steps", charts.step_modes, capture.steps),
@@ -70,6 +75,8 @@ def _charts(capture: "Capture") -> "list[tuple[str, Callable[..., AnyChart], *tu
         ("stream_k", charts.stream_k, capture.stream_k),
         ("occupancy", charts.occupancy, capture.occupancy),
     ]
+    fork_on_the_gpu = read_run(capture).has("grouped") and not read_run(capture).placement.some_on_host
+    return kernels + placement if fork_on_the_gpu else placement + kernels
 
 
 def _readable_routing(capture: "Capture") -> pl.DataFrame:

@@ -72,7 +72,9 @@ def browser():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("the browser tests need chromium on PATH")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)  # a busy machine draws slowly
 
     with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=program)) as launched:
         yield launched

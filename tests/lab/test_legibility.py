@@ -68,7 +68,13 @@ def test_a_browser_that_darkens_pages_gets_the_dark_form(drawn, illegible):
 
 
 def test_on_a_phone_the_bars_keep_their_proportion(drawn):
-    bars = [bar.bounding_box() for bar in drawn("cache", 390).locator(".mark-rect.role-mark path").all()]
+    bars = [
+        bar.bounding_box()
+        for bar in drawn("cache", 390)
+        .locator(".chart", has_text="printed hit rate")
+        .locator(".mark-rect.role-mark path")
+        .all()
+    ]
     assert max(bar["x"] + bar["width"] for bar in bars) < 390
     assert bars[2]["width"] / bars[0]["width"] == pytest.approx(57.7 / 85.9, abs=0.01)
 

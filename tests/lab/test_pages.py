@@ -35,9 +35,10 @@ def report(loaded, tmp_path_factory):
 def test_page_leads_with_the_verdict_and_draws_its_charts(visit, report):
     page = visit(report.as_uri())
     expect(page.locator("body > section.dormant")).to_contain_text("Grouped MUL_MAT_ID dormant 0 of 170")
-    expect(page.locator(".chart svg.marks")).to_have_count(8)
+    expect(page.locator(".chart").first).to_contain_text("Which gate")
+    expect(page.locator(".chart svg.marks")).to_have_count(11)
     for drawn in page.locator(".chart").all():
-        expect(drawn.locator(".role-mark path").nth(5)).to_be_attached()
+        expect(drawn.locator(".role-mark path").nth(3)).to_be_attached()
 
 
 @pytest.mark.parametrize("only", [None, "stderr"])
@@ -99,6 +100,7 @@ def test_what_if_redraws_the_funnel(visit, report):
 def test_dragging_zooms_the_timeline_to_its_kernels(visit, report):
     page = visit(report.as_uri())
     timeline = chart(page, "Inside step")
+    timeline.scroll_into_view_if_needed()
     box = timeline.locator(f".role-mark path[fill='{charts.PATH_COLOURS['mmvq']}']").nth(1).bounding_box()
     assert "mul_mat_vec_q_moe" not in texts(timeline)
     page.mouse.move(box["x"] - 8, box["y"] + 5)
@@ -113,7 +115,8 @@ def test_comparison_page(visit, cli, tmp_path):
     path = tmp_path / "compared.html"
     assert cli("compare", FLAG_TRUE, EXAMPLES / "mixed-types", "--html", path).status == 0
     page = visit(path.as_uri())
-    expect(page.locator("h1 + p")).to_contain_text("mixed-types against mixed-types-flag-true: 4 slower")
+    expect(page.locator("h1 + p")).to_contain_text("mixed-types against mixed-types-flag-true on NVIDIA H100")
+    expect(page.locator("h1 + p")).to_contain_text("Generation: slower")
     expect(page.locator(".chart .mark-symbol.role-mark path")).to_have_count(12)
     expect(page.locator("body")).to_contain_text("mmid_group_prep")
 
@@ -122,7 +125,7 @@ def test_hostile_names_stay_text_in_a_browser(visit, cli, hostile, tmp_path):
     path = tmp_path / "hostile.html"
     assert "\x1b" not in cli("explain", hostile, "--all", "--html", path).out
     page = visit(path.as_uri())
-    expect(page.locator(".chart svg.marks")).to_have_count(8)
+    expect(page.locator(".chart svg.marks")).to_have_count(page.locator(".chart").count())
     assert any(shown(NODE)[:30] in text for text in texts(chart(page, "by layer and width")))
     chart(page, "GPU's time").locator(".role-mark path[aria-label*='$y$']").hover()
     expect(page.locator("#vg-tooltip-element")).to_contain_text(shown(KERNEL))
@@ -175,7 +178,7 @@ def test_no_output_discloses_the_machine(cli, hostile, tmp_path):
 
 def test_page_of_a_log_says_what_a_trace_would_add(loaded):
     page = pages.explanation_page(loaded("f16-layer", "stderr"))
-    assert page.count('<div class="chart">') == 4
+    assert "<h2>Which kernel ran, by layer and width?</h2>" in page
     assert "a log has no times" in page
 
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from moetrace.parsers.cache_log import shapes
 from moetrace.parsers.cache_log.schemas import CAPTURES
+from moetrace.parsers.patterns import ascii_only
 
 _TEXT = pl.col("text")
 _BODY = pl.col("body")
@@ -28,17 +29,10 @@ def classify(lines: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([plain, *_tagged_kinds(tagged)], how="diagonal").sort("position", maintain_order=True)
 
 
-def ascii_only(pattern: str) -> str:
-    """Unicode classes take far longer to compile, which a short log would spend most of its time on."""
-    return pattern.replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]").replace(r"\b", r"(?-u:\b)")
-
-
 def _captures(source: pl.Expr, pattern: str) -> list[pl.Expr]:
     names = re.findall(r"\(\?<(\w+)>", pattern)
-    return [
-        source.str.extract_groups(ascii_only(pattern)).struct[name].str.strip_chars().cast(CAPTURES[name], strict=False)
-        for name in names
-    ]
+    groups = source.str.extract_groups(ascii_only(pattern))
+    return [groups.struct[name].str.strip_chars().cast(CAPTURES[name], strict=False) for name in names]
 
 
 def _messages(lines: pl.DataFrame) -> list[pl.DataFrame]:

@@ -3,12 +3,14 @@
 import polars as pl
 
 from moetrace.parsers.cache_log import schemas
-from moetrace.parsers.cache_log.classify import ascii_only, classify
+from moetrace.parsers.cache_log.classify import classify
 from moetrace.parsers.cache_log.generation import generations
 from moetrace.parsers.cache_log.order import number_runs_and_dumps
 from moetrace.parsers.cache_log.schemas import IN_DUMP, REQUEST, SCHEMAS, Columns
 from moetrace.parsers.cache_log.shapes import DUMP_ORDER, PAIR, STDOUT_KINDS
 from moetrace.parsers.cache_log.writers import first_mixed_lines
+from moetrace.parsers.patterns import ascii_only
+from moetrace.parsers.schemas import conform
 from moetrace.rules.expert_cache import GROUP_REASONS, OUTCOMES
 
 _KIND = pl.col("kind")
@@ -42,8 +44,7 @@ def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
         if known["tag"].count():
             frames |= _counters(known, frames["cache_requests"].drop_nulls("dump"))
     return {
-        name: frames[name].select(schema.names()).cast(schema) if name in frames else schema.to_frame()
-        for name, schema in SCHEMAS.items()
+        name: conform(frames[name], schema) if name in frames else schema.to_frame() for name, schema in SCHEMAS.items()
     }
 
 

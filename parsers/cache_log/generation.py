@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from moetrace.parsers.cache_log.classify import ascii_only
+from moetrace.parsers.patterns import ascii_only
 
 _KIND = pl.col("kind")
 _BODY = pl.col("body")

@@ -49,6 +49,8 @@ def _merged(lines: pl.DataFrame, stdout: str, stderr: str) -> pl.DataFrame:
 def _beside_summaries(lines: pl.DataFrame, by: str) -> pl.DataFrame:
     """Docker and journald read the two streams apart, and may write them out of order."""
     lines = lines.with_columns(source=pl.col(by), loose=False)
+    if not lines["kind"].is_in(STDOUT_KINDS).any():
+        return lines
     scoped = lines.with_columns(
         scope=((_KIND == "load") | (pl.col(by) != pl.col(by).shift())).fill_null(True).cum_sum()
     )

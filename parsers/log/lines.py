@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from moetrace.parsers.log import json_lines, wrappers
+from moetrace.parsers.log import json_lines
 from moetrace.parsers.log.per_line_keys import JSON, TEXT, sample, split_off
+from moetrace.parsers.log.stretches import Stretch
 from moetrace.parsers.log.telemetry import END_OF_QUOTATION, TAG
 
 
@@ -23,21 +24,21 @@ class Chunk:
     last_line: str
 
 
-def sort_lines(text: str, bodies: pl.Categories, markers: Sequence[str]) -> Chunk:
+def sort_lines(stretch: Stretch, bodies: pl.Categories, markers: Sequence[str]) -> Chunk:
     """Of the lines that are no telemetry, only those that hold one of `markers` are kept."""
-    lines = wrappers.log_lines(text)
+    lines = stretch.lines()
     tagged = lines["text"].str.contains(TAG, literal=True)
     telemetry, others = split_off(_after_tag(lines.filter(tagged)), TEXT), lines.filter(~tagged)
-    if "{" in text and "moetrace" in text:
+    others = others.filter(pl.col("text").str.contains_any(list(markers)))
+    if others["text"].str.contains_any(list(json_lines.MARKERS)).any():
         is_record = json_lines.is_telemetry(others["text"])
         records, others = others.filter(is_record), others.filter(~is_record)
         records = split_off(records.select("line", body=json_lines.bodies(records["text"])), JSON)
         telemetry = pl.concat([telemetry, records], how="diagonal").sort("line", maintain_order=True)
-    others = others.filter(pl.col("text").str.contains_any(list(markers)))
     return Chunk(
         lines["line"][-1],
         telemetry.with_columns(pl.col("body").cast(pl.Categorical(bodies))),
-        others.with_columns(text=wrappers.cleaned(others["text"])),
+        others.with_columns(pl.col("text") + ""),  # a copy, since a filtered column keeps its whole stretch alive
         lines["text"][-1],
     )
 

@@ -7,6 +7,7 @@ import polars as pl
 from moetrace.parsers.log import json_lines, telemetry
 from moetrace.parsers.log.per_line_keys import VARYING
 from moetrace.parsers.log.telemetry import PER_LINE_KEYS, USUAL_NAME
+from moetrace.parsers.schemas import SCHEMAS
 from moetrace.rules.ggml_types import TYPES
 
 _BATCH = 20_000  # parsing takes kilobytes a body, and a logger may append something of its own to each
@@ -23,13 +24,18 @@ class Telemetry:
 
 
 def parse(tagged: pl.DataFrame) -> Telemetry:
+    fields = [field for field in ("name", *telemetry.FIELDS) if field not in PER_LINE_KEYS]
+    if tagged.is_empty():  # spares compiling every pattern
+        lines = tagged.select("line")
+        kinds = pl.DataFrame(schema={field: SCHEMAS["events"][field] for field in fields})
+        marks, unread = lines.with_columns(kind=pl.lit(0, pl.UInt32)), lines.with_columns(cause=pl.lit(""))
+        return Telemetry(marks, kinds, unread, lines["line"])
     distinct = tagged["body"].unique(maintain_order=True)
-    batches = (distinct.slice(start, _BATCH) for start in range(0, len(distinct) or 1, _BATCH))
+    batches = (distinct.slice(start, _BATCH) for start in range(0, len(distinct), _BATCH))
     parsed = pl.concat(map(_parsed, batches))
     tagged = tagged.with_columns(pl.col("body").to_physical())
 
     # Bodies that differ only in spacing, wrapping or unknown keys are one kind.
-    fields = [field for field in ("name", *telemetry.FIELDS) if field not in PER_LINE_KEYS]
     readable = parsed.filter(pl.col("cause").is_null())
     kinds = readable.select(fields).unique(maintain_order=True)
     kind_of_body = readable.join(kinds.with_row_index("kind"), on=fields, nulls_equal=True, maintain_order="left")
@@ -52,9 +58,8 @@ def parse(tagged: pl.DataFrame) -> Telemetry:
 def _parsed(bodies: pl.Series) -> pl.DataFrame:
     texts, numbers = bodies.cast(pl.String), bodies.to_physical()
     is_record = texts.str.starts_with("{")
-    parts = [(telemetry.parse, ~is_record)] if bodies.is_empty() or not is_record.all() else []
-    parts += [(json_lines.parse_bodies, is_record)] if is_record.any() else []
-    parsed = ((parse(texts.filter(own)), numbers.filter(own)) for parse, own in parts)
+    parts = ((telemetry.parse, ~is_record), (json_lines.parse_bodies, is_record))
+    parsed = ((parse(texts.filter(own)), numbers.filter(own)) for parse, own in parts if own.any())
     return pl.concat(rows.with_columns(body=own.gather(rows["body"])) for rows, own in parsed)
 
 

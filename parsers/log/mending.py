@@ -11,6 +11,7 @@ import polars as pl
 from moetrace.parsers.log import wrappers
 from moetrace.parsers.log.halves import Fields, Joiner, Place
 from moetrace.parsers.log.marks import Telemetry
+from moetrace.parsers.log.stretches import stretches
 from moetrace.parsers.log.telemetry import PER_LINE_KEYS, TAG
 
 # The part of a telemetry line that has lost its tag.
@@ -82,11 +83,11 @@ def _pieces(line: str) -> list[str]:
 def _lines_from(chunks: Iterable[str], firsts: pl.Series) -> Iterator[tuple[int, str]]:
     wanted = pl.concat([firsts + offset for offset in range(_REACH + 1)]).unique().sort()
     before = 0
-    for text in wrappers.at_line_ends(chunks):
-        count = text.count("\n") + (not text.endswith("\n"))
+    for stretch in stretches(chunks):
+        count = stretch.text.count("\n") + (not stretch.text.endswith("\n"))
         here, wanted = wanted.filter(wanted <= before + count), wanted.filter(wanted > before + count)
         if len(here):
-            by_number = wrappers.log_lines(text).unique("line", keep="first", maintain_order=True)["text"]
+            by_number = stretch.lines().unique("line", keep="first", maintain_order=True)["text"]
             lines = by_number.gather(here - before - 1, null_on_oob=True).fill_null("")
             yield from zip(here, wrappers.without_prefix(lines), strict=True)
         if wanted.is_empty():

@@ -8,6 +8,7 @@ import shlex
 import polars as pl
 
 from moetrace.parsers import schemas
+from moetrace.parsers.patterns import ascii_only
 from moetrace.parsers.schemas import conform
 from moetrace.rules.environment import affects_dispatch
 
@@ -70,7 +71,9 @@ def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
     settings_lines = lines.filter(pl.col("text").str.contains(_SETTINGS, literal=True))
     environment_known = settings_lines.select("file", "line", name=pl.lit("environment_known"))
     return {
-        "graph_messages": _matches(lines, _GRAPH_MESSAGES, "kind", "graph_messages"),
+        "graph_messages": _matches(
+            lines.filter(pl.col("text").str.contains("raph")), _GRAPH_MESSAGES, "kind", "graph_messages"
+        ),
         "timings": timings(lines),
         "facts": pl.concat([_matches(lines, _FACTS, "name", "facts"), conform(environment_known, SCHEMAS["facts"])]),
         "devices": _devices(lines),
@@ -83,28 +86,36 @@ def timings(lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def _captured(lines: pl.DataFrame, pattern: str) -> pl.DataFrame:
-    text = pl.col("text")
+    text, pattern = pl.col("text"), ascii_only(pattern)
     matching = lines.filter(text.str.contains(pattern))
+    if matching.is_empty():
+        return matching.drop("text")
     return matching.select(pl.exclude("text"), groups=text.str.extract_groups(pattern)).unnest("groups")
 
 
 def _matches(lines: pl.DataFrame, patterns: dict[str, str], label: str, frame: str) -> pl.DataFrame:
     schema = SCHEMAS[frame]
+    if lines.is_empty():
+        return schema.to_frame()
     ordered = lines.with_row_index("order")
     found = [_captured(ordered, pattern).with_columns(pl.lit(name).alias(label)) for name, pattern in patterns.items()]
     rows = pl.concat(found, how="diagonal").sort("order", maintain_order=True)
     typed = (
         pl.col(name) == "1" if dtype == pl.Boolean else pl.col(name).cast(dtype, strict=False)
         for name, dtype in schema.items()
+        if name in rows
     )
-    return rows.with_columns(pl.col("^time_ms$").str.replace(",", ".", literal=True)).select(typed)
+    return conform(rows.with_columns(pl.col("^time_ms$").str.replace(",", ".", literal=True)).select(typed), schema)
 
 
 def _devices(lines: pl.DataFrame) -> pl.DataFrame:
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int32, strict=False).cast(pl.Int64)
 
-    devices = _captured(lines, _DEVICE).with_columns(
+    devices = _captured(lines, _DEVICE)
+    if devices.is_empty():
+        return SCHEMAS["devices"].to_frame()
+    devices = devices.with_columns(
         device=number("device"), cc=number("major") * 100 + number("minor") * 10, memory_bytes=number("mib") * 2**20
     )
     return conform(devices, SCHEMAS["devices"]).unique(["device", "name"], maintain_order=True)

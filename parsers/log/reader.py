@@ -12,6 +12,7 @@ from moetrace.parsers.line_readers import holding
 from moetrace.parsers.log import endings, marks, mending, wrappers
 from moetrace.parsers.log.lines import Chunk, sort_lines
 from moetrace.parsers.log.marks import Telemetry
+from moetrace.parsers.log.stretches import Stretch, stretches
 from moetrace.parsers.log.telemetry import CUT_OR_SPLIT, lacks_reason
 from moetrace.parsers.schemas import SCHEMAS, conform
 from moetrace.rules.errors import InputError
@@ -92,20 +93,20 @@ def _sorted_chunks(texts: Iterable[str], bodies: pl.Categories) -> Iterator[tupl
     """In order, with a few chunks in work at a time; at least one chunk."""
     pending: deque[tuple[str, Future[Chunk]]] = deque()
     with ThreadPoolExecutor(_WORKERS) as pool:
-        for text in texts:
-            pending.append((text, pool.submit(sort_lines, text, bodies, _MARKERS)))
+        for stretch in stretches(texts):
+            pending.append((stretch.text, pool.submit(sort_lines, stretch, bodies, _MARKERS)))
             if len(pending) > _WORKERS:
                 done, chunk = pending.popleft()
                 yield done, chunk.result()
         if not pending:
-            yield "\n", sort_lines("\n", bodies, _MARKERS)
+            yield "\n", sort_lines(Stretch("\n", None), bodies, _MARKERS)
         yield from ((text, chunk.result()) for text, chunk in pending)
 
 
 def _sorted(chunks: Iterable[str], bodies: pl.Categories, file: str) -> _Sorted:
     tagged, others = [], []
     lines, kept_bytes, start, last_line = 0, 0, "", ""
-    for text, chunk in _sorted_chunks(wrappers.at_line_ends(chunks), bodies):
+    for text, chunk in _sorted_chunks(chunks, bodies):
         start = start or text[:_START_CHARACTERS]
         renumbered = pl.col("line").cast(pl.Int64) + lines
         tagged.append(chunk.telemetry.with_columns(renumbered))
@@ -117,7 +118,9 @@ def _sorted(chunks: Iterable[str], bodies: pl.Categories, file: str) -> _Sorted:
             raise InputError(file, f"has more than {MAX_LINES:,} lines, the limit")
         if kept_bytes > MAX_MESSAGE_BYTES:
             raise InputError(file, f"has more than {MAX_MESSAGE_BYTES >> 20:,} MiB of llama.cpp's messages, the limit")
-    return _Sorted(pl.concat(tagged, how="diagonal", rechunk=True), pl.concat(others), lines, start, last_line)
+    kept = pl.concat(others, rechunk=True)
+    kept = kept.with_columns(text=wrappers.cleaned(kept["text"]))
+    return _Sorted(pl.concat(tagged, how="diagonal", rechunk=True), kept, lines, start, last_line)
 
 
 def _with_mended(

@@ -1,8 +1,5 @@
 """Takes off what terminals, log collectors and web pages put around a program's lines. No line changes its number."""
 
-import re
-from collections.abc import Iterable, Iterator
-
 import polars as pl
 
 from moetrace.parsers.log import folds, records
@@ -31,8 +28,6 @@ _INSIDE_LINES = (
     ("## SPLIT #", f"{folds.CLOCK} D ?", ""),
     ('msg="', r'^.*level=.* msg="([a-z]+_[a-z_]+: .*?)(?:\\n)?"(?: [a-z_.]+=.*)?$', "$1"),  # ollama quotes some lines
 )
-_GOES_ON = re.compile(r'(?:(?<!\\n)"\}| )\r?\n\Z')  # a record with a fragment, or a line folded at a word
-_MOST_PARTS = 64
 
 _TEXT = pl.col("text")
 
@@ -45,40 +40,18 @@ def unwrapped(text: str) -> pl.DataFrame:
     if "\0" in text:  # the hole of a rotated log, or UTF-16 that PowerShell appended to other text
         text = text.replace("\0", "") or " "
     lines = pl.read_lines(text.encode(), name="text").with_row_index("line", 1)
-    if "{" in text:
+    has_records = "{" in text and ('":' in text or '{ "' in text)
+    if has_records:
         lines = lines.with_columns(text=records.out_of_collectors(lines["text"], text))
         if '"msg' in text:
             lines = records.out_of_llama_records(lines)
-    if "\x1b" in text or any(mark[0] in text and mark in text for mark in ("\\", "#033", "^[", "\u241b", '"MESSAGE"')):
+    if has_records or any(mark[0] in text and mark in text for mark in ("\x1b", "\\", "#033", "^[", "\u241b")):
         lines = lines.with_columns(_TEXT.str.replace_all(_COLOUR, ""))
     if "\\" in text and "\\_" in text:
         lines = lines.with_columns(_TEXT.str.replace_all(_MARKDOWN_ESCAPE, "$1"))
     if "\u00a0" in text or "&" in text:
         lines = lines.with_columns(_TEXT.str.replace_many(_PASTED))
     return lines
-
-
-def log_lines(text: str) -> pl.DataFrame:
-    return folds.unfolded(unwrapped(text))
-
-
-def at_line_ends(chunks: Iterable[str]) -> Iterator[str]:
-    """Moves the end of a chunk into the next, where its last line may go on there."""
-    held = ""
-    for chunk in chunks:
-        text = held + chunk
-        end = len(text)
-        for _ in range(_MOST_PARTS):
-            if not _GOES_ON.search(text, max(end - 8, 0), end):
-                break
-            end = text.rfind("\n", 0, end - 1) + 1
-        else:
-            end = len(text)
-        held = text[end:]
-        if end:
-            yield text[:end]
-    if held:
-        yield held
 
 
 def without_prefix(lines: pl.Series) -> pl.Series:
@@ -93,7 +66,7 @@ def cleaned(lines: pl.Series) -> pl.Series:
     for sign, pattern, kept in _INSIDE_LINES:
         if (held := lines.str.contains(sign, literal=True).arg_true()).len():
             lines = lines.scatter(held, lines.gather(held).str.replace_all(pattern, kept))
-    return lines + ""  # a copy, since a filtered string column keeps its whole chunk alive
+    return lines
 
 
 def as_printed(text: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 from properties import damage
 
 import moetrace
+from moetrace.analyses.features import FEATURES
 
 SEEDS = 8
 ROOT = Path(__file__).parents[2]
@@ -32,7 +33,7 @@ def survives(cli, chance):
         if outcome.status:
             assert (outcome.status, answer, outcome.err.count("\n")) == (2, "", 1), done
         elif "--json" in command:
-            assert len(json.loads(answer, parse_constant=pytest.fail)["verdicts"]) == 5, done
+            assert len(json.loads(answer, parse_constant=pytest.fail)["verdicts"]) == len(FEATURES), done
         else:
             assert answer.strip(), done
         return outcome

@@ -20,6 +20,8 @@ UNMODELLED = (
     *("moe_cache_mib", "expert_cache_slots", "draft_model", "spec_type", "draft_max"),
     *("draft_gpu_layers", "draft_overrides"),
 )
+# What no run has unless it shows it.
+PLAIN = Options(run_time_repack=False, moe_cache_mib=0, expert_cache_slots=0, draft_model="", spec_type="none")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Baseline:
     gpus: tuple[Gpu, ...] | None = None
     gpu_name: str | None = None
     upload_share: float | None = None
+    draft_mib: float = 0
 
     @property
     def is_traced(self) -> bool:

@@ -15,7 +15,7 @@ from moetrace.rules.offload import DEFAULT_MIN_BATCH, offload_width, uploads_onl
 _EXACT = 1e-3
 _MEASURED_LINK = 0.2  # uploads of experts ran 21% to 24% faster than a plain copy on the H100
 # The experts per used expert of common models, which ik multiplies its offload setting by.
-_USUAL_RULES = {4: 0.03, 8: 0.08, 16: 0.45, 32: 0.34, 48: 0.1}
+_USUAL_RULES: dict[float, float] = {4: 0.03, 8: 0.08, 16: 0.45, 32: 0.34, 48: 0.1}
 
 
 def prior_of(baseline: Baseline, links: pl.DataFrame) -> Prior:
@@ -57,5 +57,7 @@ def _offload_rules(config: Config) -> dict[float, float]:
     width = offload_width(Options(), config.producer, config.build, shape.n_experts, shape.top_k)
     if width and config.producer and (config.producer != IK or config.build):
         return {width / DEFAULT_MIN_BATCH: 1}
-    by_expert = {shape.n_experts / shape.top_k: 1.0} if shape.n_experts and shape.top_k else _USUAL_RULES
-    return {1: 0.3 if config.producer == IK or config.hidden else 1, math.inf: 0.1} | {**by_expert}
+    by_expert: dict[float, float] = (
+        {shape.n_experts / shape.top_k: 1.0} if shape.n_experts and shape.top_k else _USUAL_RULES
+    )
+    return {1: 0.3 if config.producer == IK or config.hidden else 1, math.inf: 0.1} | by_expert

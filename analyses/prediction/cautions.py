@@ -13,7 +13,6 @@ from moetrace.rules.flags import ALL_LAYERS, CpuMoe, Options, Reading
 from moetrace.rules.offload import offload_width
 
 _NOT_TIMED = ("n_ctx", "n_parallel", "type_k", "type_v", "swa_full", "cache_ram_mib", "cache_reuse", "ctx_checkpoints")
-_FITTING = ("fit", "fit_target", "fit_ctx")
 
 
 def of_reading(reading: Reading, config: Config) -> Iterator[Notice]:
@@ -46,7 +45,7 @@ def of_changes(pool: Pool, changes: Options, config: Config) -> Iterator[Notice]
         yield Notice(
             "flags_assumed", f"The input does not show the run's {flags}, so the figures take it as unchanged."
         )
-    if untimed := [name for name in asked if name in (*_NOT_TIMED, *_FITTING) and asked[name] != before.get(name)]:
+    if untimed := [name for name in asked if name in _NOT_TIMED and asked[name] != before.get(name)]:
         yield Notice("flags_not_timed", f"The speeds leave out any effect of {listed(map(flag_of, untimed))}.")
     if "n_ubatch" not in before and changes.n_ubatch:
         yield Notice("ubatch_assumed", "The input does not show the run's -ub. It is taken to be the default, 512.")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from moetrace.analyses.prediction.costs.work import HostShare, Setup
 from moetrace.analyses.prediction.shape import Shape
@@ -15,11 +15,17 @@ from moetrace.rules.placement import block_of, expert_blocks, host_tensors
 _EVERY_LAYER = 99  # what people type for it
 
 
+@lru_cache(maxsize=256)
+def _placed(shape: Shape, options: Options, producer: str | None, build: int | None) -> frozenset[str]:
+    return host_tensors(list(shape.tensors), options, shape.n_layers or 0, producer, build)
+
+
 @dataclass(frozen=True)
 class Config:
     """`options` spell the placement, unless it is `hidden`. The run's host experts were `scale` times those they name.
 
-    Where `fitted`, `--fit` chose the overrides, and it stands back as soon as a flag places anything.
+    Where `fitted`, `--fit` chose the overrides, and it stands back as soon as a flag places anything. It `refits`
+    when its own flags change.
     """
 
     shape: Shape
@@ -28,16 +34,18 @@ class Config:
     build: int | None = None
     hidden: bool = False
     fitted: bool = False
+    refits: bool = False
     scale: float = 1.0
     seen_pinned: bool | None = None
 
     def changed(self, changes: Options) -> "Config":
-        new = replace(self, options=self.options | changes)
-        if self.fitted and changes.n_gpu_layers is not None and changes.overrides is None:
+        if self.fitted and changes.overrides is None and ((changes.n_gpu_layers or 0) > 0 or changes.fit is False):
             changes = replace(changes, overrides=())
-            new = replace(new, options=new.options | changes)
+        new = replace(self, options=self.options | changes)
         if changes.overrides is not None:
             new = replace(new, hidden=False, fitted=False, scale=1.0)
+        if (changes.fit_target and new.fitted) or (changes.fit and not (new.options.overrides or new.hidden)):
+            new = replace(new, hidden=True, refits=True)
         if new._asks_for_pinning != self._asks_for_pinning:
             new = replace(new, seen_pinned=None)
         return new
@@ -46,7 +54,8 @@ class Config:
     def on_host(self) -> frozenset[str] | None:
         if self.hidden or not (self.shape.tensors and self.shape.n_layers):
             return None
-        return host_tensors(list(self.shape.tensors), self.options, self.shape.n_layers, self.producer, self.build)
+        placing = Options(self.options.n_gpu_layers, self.options.overrides, devices=self.options.devices)
+        return _placed(self.shape, placing, self.producer, self.build)
 
     @cached_property
     def host(self) -> HostShare:

@@ -10,12 +10,15 @@ import polars as pl
 from moetrace.analyses.frames import SCHEMAS, Frames
 from moetrace.analyses.placement import offload
 from moetrace.analyses.prediction import from_traces, shape
-from moetrace.analyses.prediction.baselines import Baseline, Result, Test
+from moetrace.analyses.prediction.baselines import PLAIN, Baseline, Result, Test
 from moetrace.analyses.prediction.configs import Config
-from moetrace.analyses.prediction.costs.work import Work
+from moetrace.analyses.prediction.costs.work import PHASES, Work
 from moetrace.analyses.prediction.shape import MIB, Shape
 from moetrace.analyses.run import Run, read_run
+from moetrace.analyses.run.gpus import on_host
+from moetrace.analyses.run.load import total
 from moetrace.analyses.run.speeds import Speed
+from moetrace.analyses.sweeps.measurements import SWEEP_BENCH
 from moetrace.analyses.verdicts import Phase
 from moetrace.rules.flags import ALL_LAYERS, CpuMoe, Options, Override
 from moetrace.rules.flags.table import IK
@@ -39,7 +42,8 @@ def _runs(frames: Frames) -> Iterator[Frames]:
         frame: pl.DataFrame = getattr(frames, name)
         return frame.filter(file=file)
 
-    timed = frames.sources.filter(pl.col("file").is_in(frames.timings["file"].implode()))["file"]
+    with_speeds = {*frames.timings["file"], *frames.tables.filter(tool=SWEEP_BENCH)["file"]}
+    timed = [file for file in frames.sources["file"] if file in with_speeds]
     if len(timed) < 2:
         yield frames
         return
@@ -54,17 +58,17 @@ def _baseline(frames: Frames, model: Shape | None) -> Baseline:
     config = _config(frames, run, model if model and is_described and shape.same_model(model, own) else own)
     prompt, generation = run.speeds.prompt, run.speeds.generation
     depth = prompt.tokens / prompt.requests.height if prompt and prompt.tokens else 0
-    is_sweep = "llama-sweep-bench" in frames.tables["tool"]
+    is_sweep = SWEEP_BENCH in frames.tables["tool"]
     results = (_result("prompt", prompt, 0, is_sweep), _result("generation", generation, depth, is_sweep))
     traced = {result.test.phase: result for result in from_traces.results(frames)}
     traced |= {result.test.phase: result for result in results if result}
     names = tuple(gpu.description for gpu in run.gpus or ())
-    traits = {"producer": config.producer, "gpus": names if all(names) else None, "speculates": bool(run.speeds.drafts)}
+    traits = {"producer": config.producer, "gpus": names if all(names) else None}
     return Baseline(
-        next(iter((*frames.timings["file"].tail(1), *frames.sources["file"])), ""),
+        next(iter((*frames.timings["file"].tail(1), *frames.tables["file"], *frames.sources["file"])), ""),
         "log",
         config,
-        tuple(traced[phase] for phase in ("prompt", "generation") if phase in traced),
+        tuple(traced[phase] for phase in PHASES if phase in traced),
         {name: value for name, value in traits.items() if value not in (None, ())},
         (
             *from_traces.parts(frames, config.setup, depth),
@@ -73,12 +77,20 @@ def _baseline(frames: Frames, model: Shape | None) -> Baseline:
         run.gpus,
         names[0] if names else None,
         from_traces.upload_share(frames),
+        total(line for line in run.load.draft("weights", "buffer") if not on_host(line.name)),
     )
 
 
 def _config(frames: Frames, run: Run, model: Shape) -> Config:
     placement, producer = run.placement, None if run.producer.name == "unknown" else run.producer.name
-    options = Options(n_ubatch=from_traces.ubatch(frames)) | run.options
+    speculates = bool(run.speeds.drafts or run.load.draft or run.options.draft_model or run.options.spec_type)
+    shown = Options(
+        n_ubatch=from_traces.ubatch(frames),
+        kv_offload=True if any(gpu.context_mib for gpu in run.gpus or ()) else None,
+        expert_cache_slots=1 if placement.memory == "cache" else None,
+    )
+    plain = replace(PLAIN, draft_model=None, spec_type="some") if speculates else PLAIN
+    options = plain | shown | run.options
     if placement.memory == "pinned" and options.load_mode is None:
         options = replace(options, load_mode="none")
     stopped = {blocker.code for blocker in offload.verdict(frames, run).blockers}

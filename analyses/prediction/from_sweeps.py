@@ -1,14 +1,15 @@
 """The rows of llama-bench and batched-bench as baselines, one for each combination of settings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from moetrace.analyses.prediction import shape
-from moetrace.analyses.prediction.baselines import Baseline, Result, Test
+from moetrace.analyses.prediction.baselines import PLAIN, Baseline, Result, Test
 from moetrace.analyses.prediction.configs import Config
-from moetrace.analyses.prediction.costs.work import Work
-from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, Measurement
+from moetrace.analyses.prediction.costs.work import PHASES, Work
+from moetrace.analyses.sweeps.measurements import LLAMA_BENCH, SWEEP_BENCH, Measurement
 from moetrace.analyses.sweeps.spelling import FLAGS
 from moetrace.rules.flags import ALL_LAYERS, BY_SPELLING, Options, options_of
 from moetrace.rules.flags.table import LLAMA
@@ -20,12 +21,14 @@ _MEMORY_ONLY = ("type_k", "type_v")
 
 
 def read_sweeps(rows: Sequence[Measurement], producer: str | None, model: shape.Shape | None) -> list[Baseline]:
-    """sweep-bench is left to the logs: its rows are one long request."""
-    rows = [row for row in rows if row.phase and row.tool != SWEEP_BENCH and row.tokens and row.tps > 0]
+    rows = [row for row in rows if row.phase and row.tokens and row.tps > 0]
     by_settings: dict[tuple[object, ...], list[Measurement]] = defaultdict(list)
     for row in rows:
-        settings = (item for item in row.settings.items() if item[0] not in _ROWS_OF_ONE_RUN)
-        by_settings[row.evidence.file, *row.setup.items(), *settings].append(row)
+        # A row of generated tokens lacks the batch sizes that sweep-bench's row of prompt tokens before it implies.
+        if row.tool != SWEEP_BENCH or row.phase == "prompt" or not by_settings:
+            settings = (item for item in row.settings.items() if item[0] not in _ROWS_OF_ONE_RUN)
+            key = (row.evidence.file, *row.setup.items(), *settings)
+        by_settings[key].append(row)
     placed = {row.evidence.file for row in rows if _shows_placement(row, producer)}
     return [_baseline(same, producer, model, same[0].evidence.file not in placed) for same in by_settings.values()]
 
@@ -34,7 +37,12 @@ def _shows_placement(row: Measurement, producer: str | None) -> bool:
     """ik's Markdown leaves out its overrides, where llama.cpp's leaves out only defaults."""
     settings = row.settings
     some_layers = 0 <= int(settings.get("n_gpu_layers", -1)) < 99
-    return producer == LLAMA or bool(settings["n_cpu_moe"]) or "tensor_buft_overrides" in settings or some_layers
+    return (
+        (producer == LLAMA and row.tool == LLAMA_BENCH)
+        or bool(settings["n_cpu_moe"])
+        or "tensor_buft_overrides" in settings
+        or some_layers
+    )
 
 
 def _baseline(rows: list[Measurement], producer: str | None, model: shape.Shape | None, hidden: bool) -> Baseline:
@@ -42,29 +50,38 @@ def _baseline(rows: list[Measurement], producer: str | None, model: shape.Shape 
     own = shape.of_table(first)
     flags = {name: FLAGS[name] for name in first.settings if FLAGS.get(name) in BY_SPELLING}
     in_order = sorted(flags, key=lambda name: name == "n_cpu_moe")
-    options = Options(n_gpu_layers=ALL_LAYERS) | options_of(
-        (flags[name], str(first.settings[name])) for name in in_order
+    options = (
+        PLAIN
+        | Options(n_gpu_layers=ALL_LAYERS)
+        | options_of((flags[name], str(first.settings[name])) for name in in_order)
     )
     if options.n_gpu_layers == -1:
         options = replace(options, n_gpu_layers=ALL_LAYERS)
+    model = model if model and shape.same_model(model, own) else own
+    build = first.build if producer and (first.build or 0) >= _FIRST_REAL_BUILD else None
+    config = Config(model, options, producer, build, hidden=hidden or bool(first.settings.get("fit_target")))
     unread = first.settings.keys() - flags.keys() - {*_ROWS_OF_ONE_RUN, "model_filename"}
     traits = {name: first.settings[name] for name in (*unread, *_MEMORY_ONLY) if name in first.settings}
+    traits |= {"overrides": options.overrides} if config.host.hidden else {}
     backend, gpu = first.setup.get("backends"), first.setup.get("gpu_info")
     return Baseline(
         first.evidence.file,
         "sweep",
-        Config(
-            model if model and shape.same_model(model, own) else own,
-            options,
-            producer,
-            first.build if producer and (first.build or 0) >= _FIRST_REAL_BUILD else None,
-            hidden=hidden or bool(first.settings.get("fit_target")),
-        ),
-        tuple(map(_result, rows)),
+        config,
+        tuple(_over_all_depths(rows) if first.tool == SWEEP_BENCH else map(_result, rows)),
         traits | dict(first.setup),
         gpus=() if backend in ("CPU", "BLAS") else None,
         gpu_name=str(gpu) if gpu else None,
     )
+
+
+def _over_all_depths(rows: Sequence[Measurement]) -> Iterator[Result]:
+    """sweep-bench's rows are the ubatches of one long prompt, with some tokens generated after each."""
+    for phase in PHASES:
+        if own := [row for row in rows if row.phase == phase]:
+            depth = own[0].depth if phase == "prompt" else fmean(row.depth for row in own)
+            work = Work(phase, (sum(row.tokens for row in own),), depth)
+            yield Result(Test(phase, (work,)), (sum(row.tokens / row.tps for row in own),), _LEAST_NOISE)
 
 
 def _result(row: Measurement) -> Result:

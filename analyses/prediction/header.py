@@ -54,7 +54,7 @@ def _lines(header: ModelHeader, model: Shape) -> pl.DataFrame:
         "n_layer_dense_lead": min(model.expert_blocks, default=None),
         "nextn_predict_layers": header.number("nextn_predict_layers"),
     }
-    rows = [
+    rows: list[dict[str, object]] = [
         *({"kind": "figure", "name": name, "value": value} for name, value in figures.items() if value is not None),
         {"kind": "model_size", "text": "MiB", "value": (model.size or 0) / MIB},
         {"kind": "parameters", "text": "M", "value": (model.parameters or 0) / 1e6},

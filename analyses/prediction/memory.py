@@ -24,18 +24,19 @@ class Memory:
     context_mib: float | None = None
     compute_mib: float | None = None
     estimated: tuple[str, ...] = ()
+    draft_mib: float = 0
 
     @property
     def total_mib(self) -> float | None:
         parts = self.weights_mib, self.context_mib, self.compute_mib
-        return None if None in parts else sum(filter(None, parts))
+        return None if None in parts else sum(filter(None, parts)) + self.draft_mib
 
 
 def memory_of(base: Baseline, config: Config) -> Memory:
     parts = {"weights": _weights(base, config), "context": _context(base, config), "compute": _compute(base, config)}
     estimated = tuple(name for name, (size, is_exact) in parts.items() if size is not None and not is_exact)
     weights, context, compute = (size for size, _ in parts.values())
-    return Memory(weights, context, compute, estimated)
+    return Memory(weights, context, compute, estimated, base.draft_mib * (config.options.spec_type != "none"))
 
 
 def growth_mib(base: Baseline, config: Config) -> float | None:

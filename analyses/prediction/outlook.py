@@ -18,6 +18,9 @@ from moetrace.rules.flags import ALL_LAYERS, Options, read_flags, with_flags
 from moetrace.rules.flags.wishes import Wish
 
 _RUNNERS_UP = 3
+_PLACEMENT_ASSUMED = Notice(
+    "placement_assumed", "The table does not show its -ot. It is taken to have had all experts in host memory too."
+)
 
 
 @dataclass(frozen=True)
@@ -67,12 +70,16 @@ def outlook(
     reading = read_flags(words, usual.producer, usual.build)
     changes = Wish(drop=tuple(dropped)).options() | reading.options
     pool = predictor.pool(changes)
+    restated = _restates_hidden_placement(pool, changes)
+    changes = replace(changes, overrides=None) if restated else changes
     config, tests = pool.base.config.changed(changes), _tests(pool, mix)
     warnings = [*cautions.of_reading(reading, usual), *_left_out(predictor, pool)]
+    warnings += [_PLACEMENT_ASSUMED] * restated
     plan = None
     if vram_mib is not None:
+        kept = [words[place] for setting in reading.settings for place in setting.at]
         plan, config = _budget(
-            pool, changes, vram_mib, tests if mix or pool.base.kind == "log" else budget.mix_of([]), words
+            pool, changes, vram_mib, tests if mix or pool.base.kind == "log" else budget.mix_of([]), kept
         )
     warnings += [*cautions.of_changes(pool, changes, config), *(() if plan else cautions.of_memory(pool, config))]
     speeds = pool.speeds([(config, test) for test in tests])
@@ -93,6 +100,15 @@ def outlook(
     )
 
 
+def _restates_hidden_placement(pool: Pool, changes: Options) -> bool:
+    """Someone who repeats a sweep's whole command with another `-ub` also repeats its `-ot exps=CPU`."""
+    base = pool.base.config
+    if not (pool.base.kind == "sweep" and base.hidden and changes.overrides and changes.n_ubatch):
+        return False
+    host = base.changed(changes).host
+    return host.experts == 1 or host.n_cpu_moe == ALL_LAYERS
+
+
 def _tests(pool: Pool, mix: tuple[int, int] | None) -> list[Test]:
     """A phase that a log lacks is listed too, so that the answer says which run would give it."""
     if mix:
@@ -105,11 +121,10 @@ def _budget(
     pool: Pool, changes: Options, vram_mib: float, mix: list[Test], words: Sequence[str]
 ) -> tuple[Budget, Config]:
     choices = budget.choose(pool, changes, vram_mib, mix)[: 1 + _RUNNERS_UP]
-    kept = tuple(words)
     speeds = pool.speeds([(choice.config, test) for choice in choices for test in mix])
     candidates = (
         Candidate(
-            tuple(with_flags(kept, choice.args)), choice.vram_mib, prompt.tps, generation.tps, choice.relative_time
+            tuple(with_flags(words, choice.args)), choice.vram_mib, prompt.tps, generation.tps, choice.relative_time
         )
         for choice, prompt, generation in zip(choices, speeds[::2], speeds[1::2], strict=True)
     )

@@ -16,7 +16,7 @@ from moetrace.analyses.prediction.from_sweeps import read_sweeps
 from moetrace.analyses.prediction.memory import growth_mib
 from moetrace.analyses.prediction.speeds import Pool, Speedup
 from moetrace.analyses.run import read_run
-from moetrace.analyses.sweeps.measurements import measurements
+from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, measurements
 from moetrace.rules.flags import Options
 from moetrace.rules.flags.wishes import Wish
 from moetrace.rules.model_header import ModelHeader
@@ -72,10 +72,13 @@ class Predictor:
         return {name: int((mib - SPARE_MIB - growth / len(free)) // layer_mib) for name, mib in free.items()}
 
     def _read(self, frames: Frames) -> list[Baseline]:
-        name = read_run(frames).producer.name
-        sweeps = read_sweeps(measurements(frames), None if name == "unknown" else name, self.model)
-        logs = read_logs(frames, self.model)
-        return sweeps + [log for log in logs if log.results or not sweeps]
+        """sweep-bench's rows belong to its log, where that describes the model."""
+        name, logs = read_run(frames).producer.name, read_logs(frames, self.model)
+        described = {log.file for log in logs if log.gpus is not None and not log.config.hidden}
+        rows = [row for row in measurements(frames) if row.tool != SWEEP_BENCH or row.evidence.file not in described]
+        sweeps = read_sweeps(rows, None if name == "unknown" else name, self.model)
+        tabled = {sweep.file for sweep in sweeps}
+        return sweeps + [log for log in logs if not sweeps or (log.results and log.file not in tabled)]
 
 
 _PREDICTORS: WeakKeyDictionary[Frames, Predictor] = WeakKeyDictionary()

@@ -60,7 +60,8 @@ class Pool:
     def tests(self) -> list[Test]:
         """A log's own, or all that a sweep has."""
         sweeps = [one for one in self.members if one.kind == "sweep"] if self.base.kind == "sweep" else [self.base]
-        return list(dict.fromkeys(result.test for one in sweeps for result in one.results))
+        tests = {result.test.name: result.test for one in (*sweeps, self.base) for result in one.results}
+        return list(tests.values())
 
     @cached_property
     def fit(self) -> Fit:

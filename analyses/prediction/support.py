@@ -8,6 +8,7 @@ from moetrace.analyses.prediction.configs import Config
 from moetrace.analyses.verdicts import Phase
 from moetrace.analyses.wording import counted, listed
 from moetrace.rules.flags import FLAGS
+from moetrace.rules.flags.table import IK
 
 
 class Assumption(NamedTuple):
@@ -39,12 +40,17 @@ def missing_run(base: Baseline, pool: Sequence[Baseline], config: Config, phase:
         return "This run had no GPU. Give the log of one that has."
     if unmodelled := listed(map(flag_of, _unmodelled(old, measured, config, phase))):
         return f"No run differs in {unmodelled}, whose effect cannot be derived. Measure it with moetrace trial."
-    if old.host.hidden and (config.host != old.host or (base.kind == "log" and old.seen_pinned is None)):
+    if old.options.expert_cache_slots:
+        return "This run had an expert cache, which is not predicted. See moetrace slots."
+    if config.refits:
+        return "--fit places the experts by the memory that is free. Give --n-cpu-moe instead, or use --vram."
+    if config.host.hidden and config.options.overrides != old.options.overrides:
+        return "What the pattern matches depends on the model's tensors. Add --model FILE.gguf."
+    if old.host.hidden and not _follows_without_placement(base, measured, config, phase):
         if base.kind == "sweep":
             return "The table does not show where its experts were. Give llama-bench's -o jsonl, or a log of the run."
-        return "The input does not show which experts were in host memory. Give the whole log of a run with -lv 4."
-    if config.host.hidden and not old.host.hidden:
-        return "What the pattern matches depends on the model's tensors. Add --model FILE.gguf."
+        how = " with -lv 4" * (old.producer != IK)
+        return f"The input does not show which experts were in host memory. Give the whole log of a run{how}."
     if config.host and not any(one.config.host for one in pool):
         return "No run has experts in host memory, so nothing measures this CPU. Add a run with any --n-cpu-moe."
     return None
@@ -82,6 +88,18 @@ def sources(pool: Sequence[Baseline], phase: Phase, has_link: bool) -> str:
 
 def _with_phase(pool: Sequence[Baseline], phase: Phase) -> list[Baseline]:
     return [one for one in pool if any(result.test.phase == phase for result in one.results)]
+
+
+def _follows_without_placement(base: Baseline, measured: Sequence[Baseline], new: Config, phase: Phase) -> bool:
+    """Batch sizes and offload do, once host experts are certain or several widths are measured."""
+    old = base.config
+    if new.host != old.host:
+        return False
+    if phase == "generation" or new.setup == old.setup or old.seen_pinned is not None:
+        return True
+    jobs = (seen.job for one in measured for seen in one.observations() if seen.job.phase == phase)
+    widths = {job.passes[-1].width for job in jobs}
+    return base.kind == "sweep" and len(widths) > 1 and new.pinned == old.pinned
 
 
 def _unmodelled(old: Config, measured: Sequence[Baseline], new: Config, phase: Phase) -> Iterator[str]:

@@ -112,6 +112,7 @@ def _memory(found: Outlook) -> str:
     memory = found.memory
     sizes = {part: size for part in _PARTS if (size := getattr(memory, f"{part}_mib")) is not None}
     text = ", ".join(f"{_PARTS[part]} {size:,.0f}" for part, size in sizes.items())
+    text += f", draft model {memory.draft_mib:,.0f}" * bool(memory.draft_mib)
     if memory.total_mib is not None:
         text = f"{memory.total_mib:,.0f} MiB: {text}"
     elif text:

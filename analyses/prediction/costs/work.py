@@ -10,6 +10,7 @@ from moetrace.rules.flags import ALL_LAYERS
 from moetrace.rules.offload import DEFAULT_MIN_BATCH
 
 Part = Literal["all", "upload", "cpu", "kernels", "used_experts"]
+PHASES: tuple[Phase, ...] = ("prompt", "generation")
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def _ranked(pool: Pool, config: Config, wished: dict[int, Wish], mix: list[Test]
     ranked = sorted(fitting, key=lambda size: (max(times[size], tie), abs(np.log(size / config.setup.ubatch))))
     distinct = {times[size]: size for size in reversed(ranked)}.values()
     return [
-        Choice(wished[size].args, fitting[size], _total(pool, fitting[size]), times[size] / times[ranked[0]])
+        Choice(wished[size].args, fitting[size], _total(pool, fitting[size]), max(times[size] / times[ranked[0]], 1))
         for size in ranked
         if size in distinct
     ]

@@ -29,20 +29,21 @@ def read_sweeps(rows: Sequence[Measurement], producer: str | None, model: shape.
             settings = (item for item in row.settings.items() if item[0] not in _ROWS_OF_ONE_RUN)
             key = (row.evidence.file, *row.setup.items(), *settings)
         by_settings[key].append(row)
-    placed = {row.evidence.file for row in rows if _shows_placement(row, producer)}
+    placed = _with_placement(rows, producer)
     return [_baseline(same, producer, model, same[0].evidence.file not in placed) for same in by_settings.values()]
 
 
-def _shows_placement(row: Measurement, producer: str | None) -> bool:
-    """ik's Markdown leaves out its overrides, where llama.cpp's leaves out only defaults."""
-    settings = row.settings
-    some_layers = 0 <= int(settings.get("n_gpu_layers", -1)) < 99
-    return (
-        (producer == LLAMA and row.tool == LLAMA_BENCH)
-        or bool(settings["n_cpu_moe"])
-        or "tensor_buft_overrides" in settings
-        or some_layers
-    )
+def _with_placement(rows: Sequence[Measurement], producer: str | None) -> set[str]:
+    """The files that show it. ik's Markdown leaves out its overrides, where llama.cpp's leaves out only defaults."""
+    first_counts = {row.evidence.file: row.settings.get("n_gpu_layers") for row in reversed(rows)}
+    return {
+        row.evidence.file
+        for row in rows
+        if (producer == LLAMA and row.tool == LLAMA_BENCH)
+        or row.settings["n_cpu_moe"]
+        or "tensor_buft_overrides" in row.settings
+        or row.settings.get("n_gpu_layers") != first_counts[row.evidence.file]
+    }
 
 
 def _baseline(rows: list[Measurement], producer: str | None, model: shape.Shape | None, hidden: bool) -> Baseline:

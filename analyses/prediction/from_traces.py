@@ -36,7 +36,7 @@ def parts(frames: Frames, setup: Setup, depth: float) -> Iterator[Observation]:
     """The typical upload, CPU and kernel time of the widest prompt passes and the usual generation passes."""
     for phase, cost in phases(frames).items():
         usual = _own(frames).filter(phase=phase, width=cost.width or 0)
-        if usual.is_empty() or cost.host_timed:
+        if usual.is_empty():
             continue
         medians = usual.select(
             upload=(pl.col("upload_ns") + pl.col("dense_upload_ns").fill_null(0)).median(),
@@ -47,6 +47,8 @@ def parts(frames: Frames, setup: Setup, depth: float) -> Iterator[Observation]:
         uploads = bool(medians["upload"])
         as_modelled = uploads == (one.passes[0].width >= setup.min_batch)
         wanted = {"upload": uploads and as_modelled, "cpu": not uploads, "kernels": True}
+        if cost.host_timed:  # the probe sees only how long the host waits for the GPU
+            wanted |= {"upload": False, "kernels": False}
         for part, noise in _NOISES.items():
             if medians[part] and wanted[part] and (setup.host or part == "kernels"):
                 yield Observation(replace(one, part=part), medians[part] / 1e9, noise)

@@ -1,7 +1,7 @@
 """The GPU memory of a configuration, summed over its GPUs. What a log printed is changed by what the flags change."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moetrace.analyses.prediction.baselines import Baseline
 from moetrace.analyses.prediction.configs import Config
@@ -34,14 +34,20 @@ class Memory:
 
 def memory_of(base: Baseline, config: Config) -> Memory:
     parts = {"weights": _weights(base, config), "context": _context(base, config), "compute": _compute(base, config)}
+    if parts["weights"][0] is None:
+        return Memory()
     estimated = tuple(name for name, (size, is_exact) in parts.items() if size is not None and not is_exact)
     weights, context, compute = (size for size, _ in parts.values())
     return Memory(weights, context, compute, estimated, base.draft_mib * (config.options.spec_type != "none"))
 
 
 def growth_mib(base: Baseline, config: Config) -> float | None:
-    before, after = memory_of(base, base.config).total_mib, memory_of(base, config).total_mib
-    return None if before is None or after is None else after - before
+    """A KV cache of unknown size does not matter while it stays as it is."""
+    old = base.config
+    before, after = memory_of(base, old), memory_of(base, config)
+    if (_cache_blocks(old), _n_ctx(old)) == (_cache_blocks(config), _n_ctx(config)) and before.context_mib is None:
+        before, after = replace(before, context_mib=0), replace(after, context_mib=0)
+    return None if before.total_mib is None or after.total_mib is None else after.total_mib - before.total_mib
 
 
 def limit_mib(base: Baseline) -> float | None:
@@ -57,7 +63,7 @@ def _logged(base: Baseline, part: str) -> float | None:
 
 def _weights(base: Baseline, config: Config) -> tuple[float | None, bool]:
     logged, shape = _logged(base, "weights"), config.shape
-    if logged is not None and (config.on_host, config.scale) == (base.config.on_host, base.config.scale):
+    if logged is not None and (config.on_host, config.host) == (base.config.on_host, base.config.host):
         return logged, True
     if config.on_host is None or not shape.sized:
         return None, False

@@ -96,6 +96,8 @@ def of_header(header: ModelHeader) -> Shape:
 def of_log(run: Run) -> Shape:
     model, layer_mib = run.model, run.placement.layer_mib
     size, blocks = model.size_mib and model.size_mib * MIB, model.expert_blocks
+    if not size and blocks and layer_mib:  # the probe sizes the experts alone
+        size = layer_mib * MIB * len(blocks) / _USUAL_EXPERT_SHARE
     layer, on_gpus = layer_mib and layer_mib * MIB, sum(gpu.weights_mib or 0 for gpu in run.gpus or ()) * MIB
     embeddings, gpu_blocks = model.embedding_mib * MIB, (blocks.stop if blocks else 0) - (run.placement.cpu_blocks or 0)
     if blocks and size and layer and gpu_blocks > 0 and run.placement.host_layers == len(blocks):
@@ -121,7 +123,8 @@ def of_table(row: Measurement) -> Shape:
 
 def same_model(one: Shape, other: Shape) -> bool:
     """As far as both are known. Tables round sizes, and builds differ on whether they count MTP blocks."""
-    pairs = (one.size, other.size), (one.parameters, other.parameters), (one.n_experts, other.n_experts)
+    sizes = (one.size, other.size) if one.parameters and other.parameters else (None, None)
+    pairs = sizes, (one.parameters, other.parameters), (one.n_experts, other.n_experts), (one.n_layers, other.n_layers)
     return all(first is None or second is None or math.isclose(first, second, rel_tol=0.03) for first, second in pairs)
 
 

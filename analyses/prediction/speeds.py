@@ -116,7 +116,8 @@ class Pool:
         for one in self.members:
             for result in one.results:
                 found.setdefault(_jobs(one.config, result.test), []).append(result.tps)
-        return found
+        own = self.base.results if self.base.kind == "log" else ()
+        return found | {_jobs(self.base.config, result.test): [result.tps] for result in own}
 
     def _speed(self, config: Config, test: Test, low: float, tps: float, high: float) -> Speed:
         if missing := support.missing_run(self.base, self.members, config, test.phase):

@@ -64,7 +64,7 @@ def assumptions(
     if phase == "prompt" and new.host:
         if not has_link and not any(setup.pinned == new.pinned and setup.host for setup in setups):
             yield PINNING
-        if all(setup.min_batch != new.min_batch for setup in setups):
+        if all(setup.min_batch != new.min_batch for setup in setups) and len(_widths(pool, phase)) == 1:
             yield _OFFLOAD
         if not base.is_traced and {setup.ubatch for setup in setups} == {base.config.setup.ubatch} != {new.ubatch}:
             yield _UPLOADS
@@ -77,7 +77,7 @@ def sources(pool: Sequence[Baseline], phase: Phase, has_link: bool) -> str:
     results = [one for one in pool for result in one.results if result.test.phase == phase]
     rows, logs = ([one.file for one in results if one.kind == kind] for kind in ("sweep", "log"))
     parts = (
-        rows and f"{counted(len(rows), 'row')} of {listed(dict.fromkeys(rows), 2)}",
+        rows and f"{len(rows)} rows of " * (len(rows) > 1) + listed(dict.fromkeys(rows), 2),
         logs and f"the timings of {logs[0] if len(logs) == 1 else counted(len(logs), 'run')}",
         any(one.is_traced for one in pool) and "the traced passes",
         any(part.job.part == "used_experts" for one in pool for part in one.parts) and "the recorded routing",
@@ -97,9 +97,13 @@ def _follows_without_placement(base: Baseline, measured: Sequence[Baseline], new
         return False
     if phase == "generation" or new.setup == old.setup or old.seen_pinned is not None:
         return True
-    jobs = (seen.job for one in measured for seen in one.observations() if seen.job.phase == phase)
-    widths = {job.passes[-1].width for job in jobs}
-    return base.kind == "sweep" and len(widths) > 1 and new.pinned == old.pinned
+    return base.kind == "sweep" and len(_widths(measured, phase)) > 1 and new.pinned == old.pinned
+
+
+def _widths(pool: Sequence[Baseline], phase: Phase) -> set[int]:
+    """Of the widest pass of each test."""
+    tests = ((one, result.test) for one in pool for result in one.results if result.test.phase == phase)
+    return {min(one.config.setup.ubatch, max(max(work.lengths) for work in test.works)) for one, test in tests}
 
 
 def _unmodelled(old: Config, measured: Sequence[Baseline], new: Config, phase: Phase) -> Iterator[str]:

@@ -17,7 +17,7 @@ from moetrace.api.explanation import Explanation
 from moetrace.display import AsHtml, AsText
 from moetrace.loading import Source, captured
 from moetrace.loading.capture import Capture
-from moetrace.rules.environment import affects_dispatch
+from moetrace.rules.environment import DISPATCH_VARIABLES
 from moetrace.rules.errors import MoetraceError
 from moetrace.rules.flags import BY_VARIABLE
 from moetrace.rules.model_header import ModelHeader
@@ -91,7 +91,9 @@ def whatif(
     sources = [capture] if isinstance(capture, Capture | str | os.PathLike) else list(capture)
     _check(vram, mix)
     variables = {name: value for name, value in (settings or {}).items() if name in BY_VARIABLE}
-    dispatch = {name: value for name, value in (settings or {}).items() if name not in variables}
+    dispatch = {
+        name: value for name, value in (settings or {}).items() if name in DISPATCH_VARIABLES or name not in variables
+    }
     words = [*(f"{name}={value}" for name, value in variables.items() if value is not None), *_words(args)]
     header, captures = _header(model), [captured(source) for source in sources]
     found = None
@@ -99,8 +101,6 @@ def whatif(
         dropped = [name for name, value in variables.items() if value is None]
         found = outlook(Predictor(captures, header), words, dropped, vram, mix)
     warnings = found.warnings if found else ()
-    if len(captures) == 1 and captures[0].decisions.height:
-        dispatch |= {name: value for name, value in variables.items() if affects_dispatch(name)}
     if found and not dispatch:
         nothing = _counts(Capture({}).decisions)
         return Prediction(nothing, nothing, Explanation((), warnings=warnings), found)

@@ -26,6 +26,7 @@ _WITHOUT: dict[str, Any] = {
     "no_pinned": False,
     "no_host": False,
     "run_time_repack": False,
+    "fused_moe": False,
     "draft_model": "",
     "spec_type": "none",
 }

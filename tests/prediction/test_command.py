@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import pytest
+
+import moetrace
+
+
+def test_the_whole_answer(cli, given, models):
+    flags = "--n-cpu-moe 8 -ub 512 --temp 0.7 -rtr"
+    assert cli("whatif", given("cpu-experts"), "--model", models["qwen"], "--args", flags).out.splitlines()[-5:] == [
+        "VRAM       1,997 MiB: weights 1,580, KV cache 192, compute buffer 226",
+        "Rests on   the timings of cpu-experts.log.xz",
+        "",
+        "Warning    Ignored, as moetrace knows no effect on speed or memory: --temp",
+        "Warning    Ignored, as llama.cpp build 10547 would not take it: -rtr",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "needs a change"),
+        (["--args", "-ub 0"], "-ub takes a whole number from 1 up, not '0'"),
+        (["--args", "-ot 'exps=CPU"], "quotation mark"),
+        (["--vram", "nan"], "above 0"),
+        (["--vram", "900"], "nothing fits in 900 MiB"),
+        (["--vram", "4000", "--args", "-cmoe"], "out of --args"),
+        (["--mix", "0:5"], "--mix takes"),
+        (["--model", __file__], "is not a GGUF file"),
+    ],
+)
+def test_refusals_take_one_line(cli, given, arguments, message):
+    outcome = cli("whatif", given("cpu-experts"), *arguments)
+    assert (outcome.status, outcome.out, len(outcome.err.splitlines())) == (2, "", 1)
+    assert message in outcome.err
+
+
+def test_a_budget_needs_sizes(cli, given):
+    assert "add --model" in cli("whatif", given("ncmoe"), "--vram", 4000).err
+
+
+def test_python_takes_several_captures_and_variables(given):
+    logs = [given("cpu-experts"), moetrace.load(given("cpu-experts-pinned"))]
+    prediction = moetrace.whatif(logs, {"LLAMA_ARG_UBATCH": "2048"}, args=["--no-mmap"])
+    assert prediction.speeds["test"].to_list() == ["prompt", "generation"]
+    assert prediction.speeds["tps"][0] == pytest.approx(3607.8, rel=0.1)
+    assert (prediction.gpu_weights_mib, prediction.args) == (1579.98, None)
+    assert "the timings of 2 runs" in repr(prediction)
+
+
+@pytest.mark.slow
+def test_explain_loads_neither_scipy_nor_gguf(given):
+    code = "import moetrace, sys; moetrace.explain(sys.argv[1]); print({'scipy', 'gguf'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code, given("cpu-experts")], text=True) == "set()\n"

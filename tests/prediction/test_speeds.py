@@ -1,0 +1,146 @@
+"""True speeds are those of the rows and runs that the input lacks."""
+
+import json
+
+import polars as pl
+import pytest
+
+import moetrace
+from moetrace.analyses.frames import SCHEMAS, replaced
+from moetrace.analyses.prediction import predictor, speed_grid
+from moetrace.parsers.schemas import conform
+from moetrace.rules.flags import wishes
+
+
+def holds(speed, true, error, width):
+    return (
+        speed["low"] <= true <= speed["high"]
+        and abs(speed["tps"] / true - 1) <= error
+        and speed["high"] / speed["low"] <= width
+    )
+
+
+def width(speed):
+    return speed["high"] / speed["low"]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "cells", "flags", "true"),
+    [
+        ("ncmoe", ["6"], "--n-cpu-moe 6", {"pp512": 1086.9, "tg32": 174.48}),
+        ("ubatch", ["1024"], "-ub 1024", {"pp4096": 7982.41}),
+        ("threads", ["4"], "-t 4", {"tg32": 63.72}),
+        ("widths", ["0", "pp32"], "", {"pp32": 63.55}),
+        ("widths", ["1", "pp32"], "--no-op-offload", {"pp32": 247.27}),
+    ],
+)
+def test_a_row_that_is_left_out(whatif, without, sweep, cells, flags, true):
+    speeds = whatif(without(sweep, *cells), "--args", flags)["speeds"]
+    assert all(holds(speeds[test], tps, error=0.1, width=1.4) for test, tps in true.items()), speeds
+
+
+def test_the_model_settles_where_ik_starts_to_offload(whatif, without, models):
+    sweep = without("ik-ubatch", "512")
+    assert width(whatif(sweep, "--args", "-ub 512")["speeds"]["pp2048"]) > 4
+    assert holds(whatif(sweep, "--args", "-ub 512", "--model", models["qwen"])["speeds"]["pp2048"], 4317.67, 0.2, 1.5)
+
+
+def test_the_offload_threshold_moves_the_cliff(whatif, given):
+    speeds = whatif(given("widths"), "--args", "GGML_OP_OFFLOAD_MIN_BATCH=256")["speeds"]
+    assert [speeds[test]["tps"] for test in ("pp128", "pp512")] == pytest.approx([353.39, 693.49], rel=0.03)
+
+
+def test_host_layers_end_with_the_model_s(whatif, given, models):
+    answer = whatif(given("ncmoe"), "--args", "-ncmoe 40", "--model", models["qwen"])
+    assert answer["speeds"]["tg32"]["tps"] == pytest.approx(103.04)
+    assert "12 layers" in answer["warnings"]["layers_capped"]
+
+
+def test_a_ubatch_is_capped_by_the_prompt_and_the_batch(whatif, given):
+    assert whatif(given("ncmoe"), "--args", "-ncmoe 8 -ub 2048")["speeds"]["pp512"]["tps"] == pytest.approx(833.73)
+    capped = whatif(given("ubatch"), "--args", "-b 1024 -ub 4096")
+    assert capped["speeds"]["pp4096"]["tps"] == pytest.approx(7982.41)
+    assert "ubatch_capped" in capped["warnings"]
+
+
+@pytest.mark.slow
+def test_one_log_gives_a_wide_range_and_a_link_or_a_second_log_narrows_it(whatif, given, tmp_path):
+    link = tmp_path / "link.json"
+    link.write_text(json.dumps({"moetrace_link": 1, "pageable_bytes_s": 3.7e9, "pinned_bytes_s": 35e9}))
+    alone, linked, paired = (
+        whatif(given("cpu-experts"), *more, "--args", "--load-mode none -ub 2048")["speeds"]["prompt"]
+        for more in ([], [link], [given("cpu-experts-pinned")])
+    )
+    assert all(speed["low"] <= 3607.8 <= speed["high"] for speed in (alone, linked, paired))
+    assert width(alone) > width(linked) > width(paired)
+    assert "the file of moetrace bench --link" in alone["to_narrow"]
+    assert "the measured link" in linked["rests_on"]
+
+
+@pytest.mark.slow
+def test_a_trace_narrows_a_gain_and_bounds_it(shared, given):
+    traced, logged = (
+        predictor(moetrace.load(source)).gain(["--load-mode", "none"]).prompt
+        for source in (shared / "captures/host-experts/cpu-experts", given("cpu-experts"))
+    )
+    assert logged.low < traced.low < 2245.1 / 501.8 < traced.high < 1 / (1 - 0.9)
+
+
+def test_gains_of_wishes(given):
+    found = predictor(moetrace.load(given("cpu-experts-pinned")))
+    gain = found.gain(wishes.ubatch(2048))
+    assert gain.prompt.low < 3607.8 / 2245.1 < gain.prompt.high
+    assert (gain.generation.low, gain.generation.high) == (1, 1)
+    assert gain.vram_mib == pytest.approx(429.54 - 225.51, abs=100)
+    assert found.gain(wishes.ubatch(2048), prompt_tokens=400).prompt.high == 1
+    assert found.more_layers()["CUDA0"] == pytest.approx((78358 - 512) / 349, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "advice"),
+    [
+        ("stock-gpu", "--n-cpu-moe 4", "Add a run with any --n-cpu-moe"),
+        ("quiet", "--n-cpu-moe 4", "-lv 4"),
+        ("ik-ubatch", "--n-cpu-moe 4", "-o jsonl"),
+        ("cpu-experts", "-t 8", "moetrace trial"),
+        ("cpu-experts", "-md draft.gguf", "moetrace trial"),
+        ("fit", "--fit-target 1024", "--vram"),
+        ("ncmoe", "-ot ffn_down_exps=CPU", "--model"),
+    ],
+)
+def test_without_support_there_is_a_run_to_make_and_no_figure(whatif, given, name, flags, advice):
+    speeds = whatif(given(name), "--args", flags)["speeds"].values()
+    assert {(speed["tps"], speed["low"], speed["high"]) for speed in speeds} == {(None, None, None)}
+    assert all(advice in speed["rests_on"] for speed in speeds)
+
+
+def test_a_recorded_routing_replaces_the_assumed_one(given):
+    def gain(experts):
+        routes = [(step, 0, (step * 8 + place) % experts) for step in range(512) for place in range(8)]
+        routing = pl.DataFrame(routes, ["step", "layer", "expert"], orient="row")
+        frames = replaced(moetrace.load(given("cpu-experts")), routing=conform(routing, SCHEMAS["routing"]))
+        return predictor(frames).gain(["-ub", "32"]).prompt
+
+    assert "the recorded routing" in gain(128).rests_on
+    assert gain(128).likely < 0.9 * gain(32).likely
+
+
+def test_the_grid_marks_what_was_measured(given):
+    grid = speed_grid(moetrace.load(given("cpu-experts"))).filter(test="prompt")
+    assert grid.height == 13 * 6
+    assert grid.drop_nulls("measured_tps").select("n_cpu_moe", "n_ubatch").rows() == [(8, 512)]
+    assert grid.filter(n_ubatch=512)["tps"].is_sorted(descending=True)
+    assert grid["vram_limit_mib"][0] == pytest.approx(78364 + 1997, abs=1)
+    assert speed_grid(moetrace.load(given("stock-gpu"))).is_empty()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "true"),
+    [
+        ("ik-dsr1-ub2048.log", "-b 4096 -ub 4096", {"prompt": 106.18, "generation": 9.09}),
+        ("ik-qwen235-vram-unused.log", "-ot blk.(2[4-9]|[3-9].).ffn_.*_exps=CPU", {"generation": 13.24}),
+    ],
+)
+def test_public_logs_predict_their_owners_next_run(whatif, shared, name, flags, true):
+    speeds = whatif(shared / "cases/placement" / name, "--args", flags)["speeds"]
+    assert all(holds(speeds[test], tps, error=0.15, width=1.6) for test, tps in true.items()), speeds

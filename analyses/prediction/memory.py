@@ -82,10 +82,10 @@ def _context(base: Baseline, config: Config) -> tuple[float | None, bool]:
     logged, old, new, header = _logged(base, "context"), base.config.options, config.options, config.shape.header
     before, after = _cache_blocks(base.config), _cache_blocks(config)
     if logged is not None and before:
-        types = ((old.type_k, new.type_k), (old.type_v, new.type_v))
-        by_type = sum(buffers.cache_bytes(now) / buffers.cache_bytes(was) if was else 1 for was, now in types) / 2
+        was = buffers.cache_bytes(old.type_k) + buffers.cache_bytes(old.type_v)
+        now = buffers.cache_bytes(old.type_k and new.type_k) + buffers.cache_bytes(old.type_v and new.type_v)
         by_length = _n_ctx(config) / old.n_ctx if old.n_ctx else 1
-        factor = by_type * by_length * len(after) / len(before)
+        factor = now / was * by_length * len(after) / len(before)
         return logged * factor, factor == 1
     if header is None:
         return None, False

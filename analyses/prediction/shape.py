@@ -95,6 +95,8 @@ def of_header(header: ModelHeader) -> Shape:
 
 def of_log(run: Run) -> Shape:
     model, layer_mib = run.model, run.placement.layer_mib
+    if run.load.lines("fit_layers"):  # it may keep only part of a block on the host, which spoils their average
+        layer_mib = model.layer_experts_mib or layer_mib
     size, blocks = model.size_mib and model.size_mib * MIB, model.expert_blocks
     if not size and blocks and layer_mib:  # the probe sizes the experts alone
         size = layer_mib * MIB * len(blocks) / _USUAL_EXPERT_SHARE

@@ -104,9 +104,7 @@ def _config(frames: Frames, run: Run, model: Shape) -> Config:
     if overrides is None or not model.n_layers:
         return config if placement.some_on_host is not False else config.changed(Options(ALL_LAYERS, ()))
     options = replace(options, overrides=overrides, n_gpu_layers=_gpu_layers(config, placement.cpu_blocks or 0))
-    config = replace(
-        config, options=options, hidden=False, fitted=bool(run.load.lines("fit_layers"))
-    )
+    config = replace(config, options=options, hidden=False, fitted=bool(run.load.lines("fit_layers")))
     named, held = model.bytes((config.on_host or frozenset()) & model.experts), _host_expert_bytes(run, config)
     return replace(config, scale=held / named) if named and held and abs(held / named - 1) > _SAME_BYTES else config
 

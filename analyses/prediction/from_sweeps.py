@@ -62,7 +62,9 @@ def _baseline(rows: list[Measurement], producer: str | None, model: shape.Shape 
     build = first.build if producer and (first.build or 0) >= _FIRST_REAL_BUILD else None
     config = Config(model, options, producer, build, hidden=hidden or bool(first.settings.get("fit_target")))
     unread = first.settings.keys() - flags.keys() - {*_ROWS_OF_ONE_RUN, "model_filename"}
-    traits = {name: first.settings[name] for name in (*unread, *_MEMORY_ONLY) if name in first.settings}
+    traits: dict[str, object] = {
+        name: first.settings[name] for name in (*unread, *_MEMORY_ONLY) if name in first.settings
+    }
     traits |= {"overrides": options.overrides} if config.host.hidden else {}
     backend, gpu = first.setup.get("backends"), first.setup.get("gpu_info")
     return Baseline(

@@ -42,6 +42,7 @@ def test_findings_on_kernels_step_back(quiet):
     assert "on the CPU are not in this" in found["moe_time"].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "causes", "said"),
     [

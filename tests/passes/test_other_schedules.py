@@ -6,6 +6,8 @@ import pytest
 from moetrace.analyses.costs.phase_findings import conclusions
 from moetrace.parsers.schemas import SCHEMAS, conform
 
+pytestmark = pytest.mark.slow
+
 CAPTURES = ("quiet", "partial-ngl", "two-devices", "draft", "ik-cpu-experts")
 SHAPE = ("width", "draft", "upload_bytes", "kernel_ns")
 LOGITS = (pl.col("kind") == "device_to_host") & (pl.col("bytes") % 128_000 == 0)

@@ -1,5 +1,8 @@
 """The passes of real traces, against those that the instrumented scheduler marked."""
 
+import tarfile
+from pathlib import Path
+
 import polars as pl
 import pytest
 
@@ -11,6 +14,7 @@ CAPTURES = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CAPTURES)
 def test_a_trace_alone_gives_the_schedulers_passes(name, traced, truth):
     capture = traced(name)
@@ -42,3 +46,11 @@ def test_on_one_gpu_a_pass_is_a_step(name, capture_folder):
     assert steps["pass_id", "width"].rows() == capture.passes["id", "width"].rows()
     assert capture.steps.filter(pl.col("start_ns").is_null())["pass_id"].count() == 0
     assert capture.passes["upload_bytes"].sum() == capture.passes["cpu_ns"].sum() == 0
+
+
+def test_an_export_from_before_passes_gets_them(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "formats" / "export-v1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    capture = moetrace.load(tmp_path / "export")
+    assert capture.passes["width"].to_list() == [4, 1] * 16
+    assert capture.steps["pass_id"].to_list() == list(range(32))

@@ -28,6 +28,7 @@ def slots(cli, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_fewest_slots_are_exact(cli):
     found = json.loads(cli("slots", EXAMPLE, "--policy", "lru,fixed", "--json").out)["slots_for_target"]
     every = moetrace.simulate_slots(EXAMPLE, slots=range(1, 129), policies=["lru", "fixed"])

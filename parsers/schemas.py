@@ -55,7 +55,7 @@ SCHEMAS = {
     ),
     "passes": _schema(
         """id pid model draft:b phase:s first_use:b mode:s width outputs start_ns end_ns cpu_ns upload_bytes upload_ns
-        pageable_bytes dense_upload_bytes dense_upload_ns kernel_ns gpu_wait_ns first_use_ns cpu_splits
+        upload_gap_ns pageable_bytes dense_upload_bytes dense_upload_ns kernel_ns gpu_wait_ns first_use_ns cpu_splits
         cpu_expert_layers upload_layers source:s probe_pass"""
     ),
     "decisions": _schema(

@@ -1,5 +1,7 @@
 """What a phase waits for, as measured, in the user's words."""
 
+from typing import NamedTuple
+
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.passes import PhaseCost, phases
 from moetrace.analyses.run import read_run
@@ -8,15 +10,24 @@ from moetrace.analyses.verdicts import Bottleneck, Cause
 from moetrace.analyses.wording import counted, percent, size
 
 MIB = 2**20
-PARTS: dict[Cause, str] = {"cpu": "the CPU", "upload": "uploads", "gpu": "GPU kernels", "launch": "the rest"}
 _SECOND_SHARE = 0.25  # from which the next cause is worth naming
 _WORTH_TELLING = 0.1
-_TOKENS_FOR_ALL = 16  # per expert, with which a batch uses nearly every one
+_TOKENS_FOR_ALL = 16  # per expert, with which evenly routed tokens use nearly every one
+
+
+class Read(NamedTuple):
+    mib: float
+    how_sure: str
 
 
 def bottleneck(frames: Frames, cost: PhaseCost) -> Bottleneck:
     """The cause is that of steady work, but a prompt's share is of all its time, as the program has timed it."""
     return Bottleneck(cost.phase, cost.cause, cost.overall_shares[cost.cause], "derived", _summary(frames, cost))
+
+
+def parts(cost: PhaseCost) -> dict[Cause, str]:
+    gpu = "the GPU" if cost.host_timed else "GPU kernels"
+    return {"cpu": "the CPU", "upload": "uploads", "gpu": gpu, "launch": "the rest"}
 
 
 def _summary(frames: Frames, cost: PhaseCost) -> str:
@@ -40,7 +51,7 @@ def _summary(frames: Frames, cost: PhaseCost) -> str:
     if share_of_second < _SECOND_SHARE:
         return said
     short = second == "cpu" and cost.phase == "prompt" and cost.upload_bytes
-    return f"{said}; {percent(share_of_second)} goes to {PARTS[second]}{', for short batches' if short else ''}"
+    return f"{said}; {percent(share_of_second)} goes to {parts(cost)[second]}{', for short batches' if short else ''}"
 
 
 def _sent(cost: PhaseCost) -> str:
@@ -63,12 +74,12 @@ def _cpu_work(frames: Frames, cost: PhaseCost) -> str:
     runs = f": it runs the experts of {counted(cost.cpu_expert_layers, 'layer')}"
     if cost.width != 1:
         return f"{runs}, {counted(cost.width, 'token')} at a time" if cost.width else runs
-    read = read_mib(frames, 1)
-    return f"{runs}, reading about {size(read)} for each token" if read else runs
+    read = experts_read(frames, 1)
+    return f"{runs}, reading {read.how_sure} {size(read.mib)} for each token" if read else runs
 
 
-def read_mib(frames: Frames, width: int) -> float | None:
-    """The host's experts that a pass of this width needs. Without a log, a full batch's uploads give their size."""
+def experts_read(frames: Frames, width: int) -> Read | None:
+    """The host experts that a pass of this width needs. Without a log, only those uploaded for prompts are known."""
     run = read_run(frames)
     top_k = run.model.top_k or frames.decisions["top_k"].min()
     experts = run.model.n_experts or frames.decisions["n_experts"].max()
@@ -77,4 +88,7 @@ def read_mib(frames: Frames, width: int) -> float | None:
     host_mib, prompt = run.placement.host_mib, phases(frames).get("prompt")
     if not host_mib and prompt and prompt.upload_layers and (prompt.width or 0) * top_k >= _TOKENS_FOR_ALL * experts:
         host_mib = prompt.upload_bytes_per_pass / MIB * (prompt.host_expert_layers or 0) / prompt.upload_layers
-    return host_mib * distinct_experts(frames, width, top_k, experts) / experts if host_mib else None
+    if not host_mib:
+        return None
+    share = distinct_experts(frames, width, top_k, experts) / experts
+    return Read(host_mib * share, "about" if run.placement.host_mib else "at least")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moetrace.analyses.costs.bottlenecks import MIB, PARTS, bottleneck, read_mib
+from moetrace.analyses.costs.bottlenecks import MIB, bottleneck, experts_read, parts
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.passes import PhaseCost, phases
 from moetrace.analyses.run import read_run
@@ -26,10 +26,9 @@ def conclusions(frames: Frames) -> Conclusions:
 
 def _shares(frames: Frames, cost: PhaseCost) -> Finding:
     shares = sorted(cost.shares.items(), key=lambda part: (part[0] == "launch", -part[1]))
-    names = PARTS | ({"gpu": "the GPU"} if cost.host_timed else {})
-    parts = listed(f"{names[cause]} {percent(share)}" for cause, share in shares if share >= _LEAST_SHARE)
+    divided = listed(f"{parts(cost)[cause]} {percent(share)}" for cause, share in shares if share >= _LEAST_SHARE)
     passes = counted(cost.passes, "pass", "passes")
-    message = f"In {_name(cost)}, {passes} through the model took {duration(cost.seconds * 1e9)} once warm: {parts}."
+    message = f"In {_name(cost)}, {passes} through the model took {duration(cost.seconds * 1e9)} once warm: {divided}."
     waits = cost.between_s > _NOTABLE_SHARE * (cost.seconds + cost.between_s) and cost.phase == "generation"
     if cost.between_s > _LEAST_SHARE * cost.seconds:
         message += f" Between them the program spent {duration(cost.between_s * 1e9)} on sampling and its own work."
@@ -60,16 +59,17 @@ def _cpu_bandwidth(frames: Frames, cost: PhaseCost) -> Finding | None:
     """A prompt's experts are bound by arithmetic, not by memory."""
     if cost.phase == "prompt" or not (cost.width and cost.cpu_expert_layers and cost.cpu_s_per_pass):
         return None
-    if not (read := read_mib(frames, cost.width)):
+    if not (read := experts_read(frames, cost.width)):
         return None
-    rate, whole_layers = read * MIB / cost.cpu_s_per_pass, read_run(frames).placement.cpu_blocks
+    rate, whole_layers = read.mib * MIB / cost.cpu_s_per_pass, read_run(frames).placement.cpu_blocks
     needs = "a token needs" if cost.width == 1 else f"{cost.width} tokens need"
     message = (
-        f"The CPU takes {duration(cost.cpu_s_per_pass * 1e9)} for the {size(read)} of experts that {needs}"
-        f"{' and the rest of its layers' if whole_layers else ''}: {rate / 1e9:.3g} GB/s of experts. "
+        f"The CPU takes {duration(cost.cpu_s_per_pass * 1e9)} for the experts that {needs}"
+        f"{' and the rest of its layers' if whole_layers else ''}, so it reads them at {read.how_sure} "
+        f"{rate / 1e9:.0f} GB/s. "
         "If that is near what your RAM can do, more threads will not help."
     )
-    figures = {"bytes_per_pass": read * MIB, "width": cost.width, "cpu_bytes_s": rate}
+    figures = {"bytes_per_pass": read.mib * MIB, "width": cost.width, "cpu_bytes_s": rate}
     return Finding("cpu_bandwidth", message, notable=cost.cause == "cpu" and not whole_layers, figures=dict(figures))
 
 
@@ -102,9 +102,9 @@ def _name(cost: PhaseCost) -> str:
 def _unattributed(frames: Frames) -> Iterator[Finding]:
     all_ns = sum(int(work["duration_ns"].sum()) for work in (frames.kernels, frames.hidden_graphs))
     outside_ns, unsized = all_ns - int(frames.passes["kernel_ns"].sum()), frames.passes["width"].null_count()
-    parts = [f"{duration(outside_ns)} of kernels in no whole pass"] * (outside_ns > 0)
-    parts += [f"{counted(unsized, 'pass', 'passes')} of unknown width"] * (unsized > 0)
-    if parts:
+    missed = [f"{duration(outside_ns)} of kernels in no whole pass"] * (outside_ns > 0)
+    missed += [f"{counted(unsized, 'pass', 'passes')} of unknown width"] * (unsized > 0)
+    if missed:
         notable = outside_ns > _NOTABLE_SHARE * all_ns or unsized > _NOTABLE_SHARE * frames.passes.height
         figures: dict[str, float | int | str | None] = {"kernel_ns": outside_ns, "passes": unsized}
-        yield Finding("unattributed", f"The shares leave out {listed(parts)}.", notable=notable, figures=figures)
+        yield Finding("unattributed", f"The shares leave out {listed(missed)}.", notable=notable, figures=figures)

@@ -11,7 +11,7 @@ from moetrace.analyses.verdicts import Cause, Phase
 _PHASES: tuple[Phase, ...] = ("prompt", "generation")
 _TOTALS = (
     *("time_ns", "first_use_ns", "cpu_ns", "kernel_ns", "gpu_wait_ns"),
-    *("upload_ns", "upload_bytes", "dense_upload_ns", "dense_upload_bytes"),
+    *("upload_ns", "upload_gap_ns", "upload_bytes", "dense_upload_ns", "dense_upload_bytes"),
 )
 
 
@@ -116,7 +116,9 @@ def _cost(phase: Phase, every: pl.DataFrame) -> PhaseCost:
         upload_bytes=total["upload_bytes"],
         dense_upload_bytes=total["dense_upload_bytes"],
         upload_bytes_per_pass=int(usual.select(pl.median("upload_bytes")).item()),
-        upload_bytes_s=timed_bytes / total["upload_ns"] * 1e9 if total["upload_ns"] else None,
+        upload_bytes_s=timed_bytes / (total["upload_ns"] + total["upload_gap_ns"]) * 1e9
+        if total["upload_ns"]
+        else None,
         pageable=pageable[0] > 0.5 if total["upload_bytes"] and pageable[1] else None,
         host_expert_layers=main.select((pl.col("cpu_expert_layers") + pl.col("upload_layers")).max()).item(),
         cpu_expert_layers=usual.select(pl.max("cpu_expert_layers")).item(),
@@ -134,7 +136,7 @@ def _shares(total: dict[str, int], whole_ns: int) -> dict[Cause, float]:
     """Kernels overlap on several GPUs, and a little on one, so the parts can exceed the whole."""
     parts: dict[Cause, int] = {
         "cpu": total["cpu_ns"],
-        "upload": total["upload_ns"] + total["dense_upload_ns"],
+        "upload": total["upload_ns"] + total["upload_gap_ns"] + total["dense_upload_ns"],
         "gpu": total["kernel_ns"] + total["gpu_wait_ns"],
     }
     parts["launch"] = max(whole_ns - sum(parts.values()), 0)

@@ -100,6 +100,8 @@ def _transfers(work: Work, inner: pl.DataFrame, host: HostTime) -> pl.DataFrame:
         cpu_ns=on_cpu * host_ns,
         cpu_splits=on_cpu,
         upload_bytes=pl.col("upload_bytes") + whole * pl.col("input_bytes"),
+        # Pageable memory is first copied to a pinned buffer, and the link rests meanwhile.
+        upload_gap_ns=(pl.col("uploading_ns") - pl.col("upload_ns")).clip(0),
         upload_ns=pl.col("upload_ns") + whole * pl.col("input_ns"),
         pageable_bytes=pl.col("pageable_bytes") + whole * pl.col("pageable_input_bytes"),
         dense_upload_bytes=(weights & ~whole) * pl.col("input_bytes"),
@@ -107,7 +109,7 @@ def _transfers(work: Work, inner: pl.DataFrame, host: HostTime) -> pl.DataFrame:
     )
     return rows.group_by("row").agg(
         pl.sum("cpu_ns", "cpu_splits", "upload_bytes", "upload_ns", "pageable_bytes"),
-        pl.sum("dense_upload_bytes", "dense_upload_ns"),
+        pl.sum("upload_gap_ns", "dense_upload_bytes", "dense_upload_ns"),
         cpu_expert_layers=pl.col("layer").filter("runs_experts").n_unique(),
         upload_layers=pl.col("layer").filter(pl.col("upload_bytes") > 0).n_unique(),
     )

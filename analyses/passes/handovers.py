@@ -46,6 +46,7 @@ def handovers(work: Work, copies: pl.DataFrame) -> pl.DataFrame:
         read_stream=pl.when(role == "readback").then("stream").max(),
         upload_bytes=(size * is_upload).sum(),
         upload_ns=(time * is_upload).sum(),
+        uploading_ns=(pl.when(is_upload).then(_END).max() - pl.when(is_upload).then("start_ns").min()).fill_null(0),
         pageable_bytes=(size * (is_upload & pl.col("pageable"))).sum(),
         crosses_gpus=(role == "peer").any(),
         copied_ns=_END.max(),

@@ -16,13 +16,13 @@ def by_code(explanation):
 
 def test_a_trace_alone_names_both_bottlenecks(quiet):
     assert [(one.phase, one.cause, round(one.share, 2)) for one in quiet.bottlenecks] == [
-        ("prompt", "upload", 0.87),
+        ("prompt", "upload", 0.88),
         ("generation", "cpu", 0.76),
     ]
     assert [one.summary for one in quiet.bottlenecks] == [
-        "wait for uploads, 87% of their time: each batch of 512 tokens sends 3.8 GiB of experts to the GPU again, "
+        "wait for uploads, 88% of their time: each batch of 512 tokens sends 3.8 GiB of experts to the GPU again, "
         "from pageable memory at 5.2 GB/s",
-        "waits for the CPU, 76% of its time: it runs the experts of 12 layers, reading about 263 MiB for each token",
+        "waits for the CPU, 76% of its time: it runs the experts of 12 layers, reading at least 263 MiB for each token",
     ]
 
 

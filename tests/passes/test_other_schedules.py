@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from moetrace.analyses.costs.phase_findings import conclusions
+from moetrace.analyses.passes import phases
 from moetrace.parsers.schemas import SCHEMAS, conform
 
 pytestmark = pytest.mark.slow
@@ -123,3 +124,13 @@ def test_memory_of_unknown_kind_is_not_called_pinned(traced, changed):
     capture = traced("quiet")
     copies = capture.copies.with_columns(source_memory=pl.lit(None, pl.String))
     assert changed(capture, copies=copies).passes["pageable_bytes"].count() == 0
+
+
+def test_pauses_between_uploads_count_as_uploading(traced, changed):
+    """Many small copies from pageable memory leave the link idle between them."""
+    capture = traced("quiet")
+    followed = on_compute_stream(capture) & (pl.col("correlation_id").shift(-1) - pl.col("correlation_id") == 1)
+    copies = capture.copies.with_columns(pl.when(followed).then(pl.col("duration_ns") // 2).otherwise("duration_ns"))
+    staged = changed(capture, copies=copies)
+    assert staged.passes["upload_ns"].sum() < 0.95 * capture.passes["upload_ns"].sum()
+    assert phases(staged)["prompt"].shares == pytest.approx(phases(capture)["prompt"].shares)

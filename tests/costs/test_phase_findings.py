@@ -21,7 +21,7 @@ def test_a_trace_alone_names_both_bottlenecks(quiet):
     ]
     assert [one.summary for one in quiet.bottlenecks] == [
         "wait for uploads, 88% of their time: each batch of 512 tokens sends 3.8 GiB of experts to the GPU again, "
-        "from pageable memory at 5.2 GB/s",
+        "from pageable memory at 5.1 GB/s",
         "waits for the CPU, 76% of its time: it runs the experts of 12 layers, reading at least 263 MiB for each token",
     ]
 

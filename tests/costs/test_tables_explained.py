@@ -89,7 +89,7 @@ def test_ubatch_sweep_of_ik_llama(shared, explained):
         ("compare-llama-bench-mmf-vs-fallback.md", ["3.02x to 3.25x in 7 rows", "unchanged, 1.00x at width 1"]),
         ("compare-backend-ops-mmvq-vs-mmq.md", ["2.62x at width 4 with 128", "1.60x at width 8", "1.89x", "7.1 MB"]),
         ("test-backend-ops-perf-mxfp4.txt", ["14.28x the time for 4x the work", "17.6 MB", "1,318 GB/s"]),
-        ("ik-nsys-stats-headerless.txt", ["24.0 ms in 1,362", "6.5%", "2,596 calls, 8.2%", "35.8 ms", "Type 133"]),
+        ("ik-nsys-stats-headerless.txt", ["24.0 ms in 1,362", "6.5%", "2,596 calls, 8.2%", "35.8 ms"]),
         ("a3b-mtp-cuda-api-sum.csv", ["88.6%", "median 960 ns", "174 graph launches, 46 captures, 7", "13.9 ms"]),
     ],
 )

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         args.folder.mkdir(parents=True, exist_ok=True)
         if routes is not None and not args.routing.is_file():
             args.routing = _unused(args.folder, "piped-routing-{}.parquet")
-            routes.write_parquet(args.routing)
+            routes.select(column for column in routes if column.count()).write_parquet(args.routing)
         inputs = workspace.Inputs(
             _lasting(args.inputs, capture, args.folder),
             {name: value for name, value in args.env if affects_dispatch(name)},

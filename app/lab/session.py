@@ -111,7 +111,8 @@ def sweep(capture: Capture) -> pl.DataFrame:
 def simulate_slots(capture: Capture | None = None, **options: Any) -> pl.DataFrame:
     """`moetrace.simulate_slots` on `routing(capture)`. Empty if there is none."""
     routes = routing(capture)
-    return slots_api.simulate_slots(routes, **options) if routes.height else pl.DataFrame()
+    given = routes.select(column for column in routes if column.count())
+    return slots_api.simulate_slots(given, **options) if routes.height else pl.DataFrame()
 
 
 def _prepare_notebook() -> None:

@@ -49,6 +49,7 @@ def test_a_piped_routing_trace_outlasts_its_pipe(cli, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"step,layer,expert\n0,0,5\n1,0,6\n")))
     assert cli("lab", LOG, "--routing", "-", "--folder", ".", "--copy-only").status == 0
     assert lab.routing()["expert"].to_list() == [5, 6]
+    assert lab.simulate_slots(slots=[2], policies=["lru"])["hit_rate"].item() == 0
 
 
 def saved_with_an_output(path):
@@ -173,7 +174,7 @@ def test_jupyterlab_is_private_and_draws_with_no_network_in_both_themes(browser,
     assert page.evaluate("typeof hacked") == "undefined"
     assert illegible(page, OUTPUTS) == []
     page.get_by_role("menuitem", name="Settings", exact=True).click()
-    page.get_by_role("menuitem", name="Theme", exact=True).click()
+    page.get_by_text("Theme", exact=True).click()
     page.get_by_text("JupyterLab Dark", exact=True).click()
     expect(paths.locator("svg text").first).to_have_css("fill", "rgb(232, 232, 232)", timeout=60_000)
     expect(page.locator("#jupyterlab-splash")).to_have_count(0, timeout=60_000)

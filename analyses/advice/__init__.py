@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from moetrace.analyses.advice import failures, prompts, requests, room
+from moetrace.analyses.advice import failures, requests
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement import experts, offload, pinning
 from moetrace.analyses.run import Run, read_run
@@ -28,6 +28,8 @@ def _placement(frames: Frames, run: Run) -> Iterator[Action]:
     placement = run.placement
     if not (placement.some_on_host or placement.cpu_blocks) or placement.memory == "cache" or run.may_lack_gpu:
         return
+    from moetrace.analyses.advice import prompts, room  # their cost model brings numpy, which other runs do without
+
     on_gpu = experts.verdict(frames, run)
     batch = prompts.larger_batch(frames, run) if placement.some_on_host else None
     verdicts = offload.verdict(frames, run), pinning.verdict(run)

@@ -1,16 +1,11 @@
-"""Makes an action of a wish, and gives it its gain."""
+"""Makes an action of a wish."""
 
-from dataclasses import replace
-
-from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.experts import OVERRIDES
-from moetrace.analyses.prediction import predictor
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Action, Basis, Phase
 from moetrace.rules.flags import BY_SPELLING
 from moetrace.rules.flags.wishes import Wish
 
-NOTICEABLE = 1.05
 # For a program whose flags are not known, such as ollama.
 _IN_WORDS = {
     "allow_offload": "Let prompts be offloaded",
@@ -44,14 +39,3 @@ def _dropped(run: Run, wish: Wish) -> tuple[str, ...]:
     possible = tuple(name for name in names if not name.startswith("-") or run.has_flag(name))
     given = tuple(name for name in names if name in run.flags or name in run.environment)
     return given if given or (run.flags_known and wish.args) else possible
-
-
-def priced(frames: Frames, found: Action, wish: Wish, prompt_tokens: int | None = None) -> Action:
-    """With the speed-up that `whatif` predicts for the wish, unless it knows of no effect."""
-    gain = predictor(frames).gain(wish, prompt_tokens)
-    own, also = (gain.prompt, None) if found.phase == "prompt" else (gain.generation, gain.prompt)
-    if own is None or own.low == own.high == 1:
-        return found
-    prompt_gain = (round(also.low, 2), round(also.high, 2)) if also and also.low > NOTICEABLE else None
-    low, high = round(own.low, 2), round(own.high, 2)
-    return replace(found, low=low, high=high, rests_on=own.rests_on, prompt_gain=prompt_gain)

@@ -8,7 +8,6 @@ from moetrace.analyses.advice.actions import action
 from moetrace.analyses.advice.overrides import LET_FIT_DECIDE, all_on_host, host_layers
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.pinning import unpinned_buffer
-from moetrace.analyses.prediction.predicting import SPARE_MIB
 from moetrace.analyses.run import Run
 from moetrace.analyses.run.gpus import on_host
 from moetrace.analyses.run.load import total
@@ -16,6 +15,7 @@ from moetrace.analyses.verdicts import Action, Conclusions, Notice
 from moetrace.analyses.wording import size
 from moetrace.rules.flags.table import IK, LLAMA
 from moetrace.rules.flags.wishes import Wish, all_layers
+from moetrace.rules.gpu_memory import SPARE_MIB
 
 _FLASH_ATTENTION_TAKES_A_VALUE = {LLAMA: 6325, IK: 3928}
 _BUILT_IN = re.compile(r"Metal|MTL|Graphics|Radeon.* [0-9]+[MS]\b|GB10|Orin")

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from moetrace.analyses.advice.actions import NOTICEABLE, action, priced
+from moetrace.analyses.advice.actions import action
+from moetrace.analyses.advice.gains import NOTICEABLE, priced
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.notices import exceeds_ram
 from moetrace.analyses.placement.offload import threshold

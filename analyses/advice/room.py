@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from moetrace.analyses.advice import overrides
-from moetrace.analyses.advice.actions import action, priced
+from moetrace.analyses.advice.actions import action
+from moetrace.analyses.advice.gains import priced
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.experts import OVERRIDES
 from moetrace.analyses.prediction import predictor

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -109,7 +110,7 @@ class Run:
         prefixes = {row.variable_prefix for row in self.candidates}
         return (prefixes.pop() or None) if len(prefixes) == 1 else None
 
-    @property
+    @cached_property
     def switches(self) -> Switches:
         """Where the spelling is unknown, either counts."""
         prefix = self.producer.variable_prefix

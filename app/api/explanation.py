@@ -9,7 +9,6 @@ from typing import Any
 
 from moetrace.analyses.features import conclude
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.prediction.header import with_header
 from moetrace.analyses.run import read_run
 from moetrace.analyses.run.summary import RunSummary, summarise
 from moetrace.analyses.verdicts import Action, Best, Bottleneck, Conclusions, Finding, Notice, RuledOut, Verdict
@@ -59,6 +58,7 @@ def explain(capture: Source, *, model: str | os.PathLike[str] | None = None) -> 
     frames: Frames = captured(capture)
     of_model = Conclusions()
     if model is not None:
+        from moetrace.analyses.prediction.header import with_header
         from moetrace.parsers.gguf_header import read_header
 
         frames, of_model = with_header(frames, read_header(Path(model)))

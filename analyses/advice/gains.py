@@ -1,0 +1,21 @@
+"""Gives an action its gain."""
+
+from dataclasses import replace
+
+from moetrace.analyses.frames import Frames
+from moetrace.analyses.prediction import predictor
+from moetrace.analyses.verdicts import Action
+from moetrace.rules.flags.wishes import Wish
+
+NOTICEABLE = 1.05
+
+
+def priced(frames: Frames, found: Action, wish: Wish, prompt_tokens: int | None = None) -> Action:
+    """With the speed-up that `whatif` predicts for the wish, unless it knows of no effect."""
+    gain = predictor(frames).gain(wish, prompt_tokens)
+    own, also = (gain.prompt, None) if found.phase == "prompt" else (gain.generation, gain.prompt)
+    if own is None or own.low == own.high == 1:
+        return found
+    prompt_gain = (round(also.low, 2), round(also.high, 2)) if also and also.low > NOTICEABLE else None
+    low, high = round(own.low, 2), round(own.high, 2)
+    return replace(found, low=low, high=high, rests_on=own.rests_on, prompt_gain=prompt_gain)

@@ -14,6 +14,7 @@ TELEMETRY_ON = {"DFLASH_MMID_TELEMETRY": "1", "LUCE_MMID_TELEMETRY": "1", "GGML_
 # prompts and slows it down. The variable's new name dates from b9360, so only the old one needs care.
 _VERBOSITY, _OLD_VERBOSITY = "LLAMA_ARG_LOG_VERBOSITY", "LLAMA_LOG_VERBOSITY"
 _FLAG_FROM_B9174 = b"--ui-config-file"
+_COMMON_LIBRARY = "libllama-common.so*"
 _LOGGING_FLAGS = {"-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose", "--log-disable"}
 
 
@@ -31,7 +32,7 @@ def verbosity_variables(command: Sequence[str], environment: Mapping[str, str]) 
 
 def _hides_load_lines(program: Path) -> bool:
     """Told by its flags, because packaged builds report a wrong number."""
-    libraries = [*program.parent.glob("libllama-common.so"), *program.parent.parent.glob("lib*/libllama-common.so")]
+    libraries = [*program.parent.glob(_COMMON_LIBRARY), *program.parent.parent.glob(f"lib*/{_COMMON_LIBRARY}")]
     with (
         suppress(OSError, ValueError),
         next(iter(libraries), program).open("rb") as file,

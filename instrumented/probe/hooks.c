@@ -46,13 +46,15 @@ HOOK(ggml_backend_sched_alloc_graph) {
     struct context *context = context_of(first);
     if (!context && library_is_watched(allocate, nodes)) context = new_context(first);
     if (!context) return CALL(allocate);
+    settle_routing(context);
     context->routing.count = 0;
     read_graph(&context->graph, nodes);
     word result = CALL(allocate);
     context->allocated = (uint8_t)result;
     if (context->allocated) describe_graph(&context->graph, context->scheduler, &context->lines);
     append_to(LOG, &context->lines);
-    if (context->allocated && can_write(ROUTING)) move_ids(&context->routing, &context->graph, context->scheduler, nodes);
+    if (context->allocated && can_write(ROUTING))
+        move_ids(&context->routing, &context->graph, context->scheduler, nodes);
     context->nodes = nodes;
     return result;
 }
@@ -78,6 +80,7 @@ HOOK(ggml_backend_sched_synchronize) {
     return result;
 }
 
+// llama.cpp has freed the backends by now.
 HOOK(ggml_backend_sched_free) {
     int slot = slot_of(first);
     if (slot >= 0) {

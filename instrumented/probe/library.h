@@ -42,12 +42,14 @@ enum { TYPE_F32 = 0, TYPE_I32 = 26, OP_NONE = 0, USAGE_WEIGHTS = 1 };
     X(void *, backend_buffer_get_base, void *)                                        \
     X(void, backend_buffer_free, void *)                                              \
     X(void *, backend_buft_alloc_buffer, void *, size_t)                              \
+    X(void *, backend_cpu_buffer_type, void)                                          \
     X(int, backend_sched_get_n_backends, void *)                                      \
     X(void *, backend_sched_get_backend, void *, int)                                 \
     X(void *, backend_sched_get_tensor_backend, void *, tensor *)
 #define OPTIONAL_FUNCTIONS(X)                        \
     X(void *, backend_get_device, void *)            \
     X(const char *, backend_dev_description, void *) \
+    X(void *, backend_dev_host_buffer_type, void *)  \
     X(void, backend_dev_memory, void *, size_t *, size_t *)
 
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);

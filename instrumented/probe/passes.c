@@ -18,8 +18,10 @@ int64_t now_ns(void) {
 
 void begin_pass(struct context *context) {
     static _Atomic int64_t next_pass;
+    settle_routing(context);
     context->pass = next_pass++;
     context->splits = context->split_fields.length = 0;
+    context->blocked_ns = 0;
     context->gpu_busy = false;
     context->preparation = (struct preparation){0};
     push_range("pass", context->pass, -1);
@@ -104,8 +106,12 @@ void end_pass(struct context *context, bool succeeded) {
     append_to(LOG, &context->lines);
     if (!context->routing.count || !can_write(ROUTING)) return;
     int64_t start_ns = now_ns();
-    fetch_ids(&context->routing);
-    note_drain(context, start_ns);
+    start_fetching(&context->routing);
+    context->blocked_ns = now_ns() - start_ns;
+    if (!context->gpu_busy) settle_routing(context);
+}
+
+static void write_routing(struct context *context) {
     describe_routes(&context->routing, &context->graph, context->number, context->pass, &context->lines);
     append_to(ROUTING, &context->lines);
 }
@@ -116,7 +122,17 @@ void note_drain(struct context *context, int64_t start_ns) {
     int64_t end_ns = now_ns();
     begin_line(&context->lines, "drain");
     add_number(&context->lines, " pass=", context->pass);
-    add_number(&context->lines, " drain_ns=", end_ns - start_ns);
+    add_number(&context->lines, " drain_ns=", context->blocked_ns + end_ns - start_ns);
     end_line(&context->lines);
     append_to(LOG, &context->lines);
+    if (context->routing.fetching) write_routing(context);
+    context->routing.fetching = false;
+}
+
+void settle_routing(struct context *context) {
+    if (!context->routing.fetching) return;
+    int64_t start_ns = now_ns();
+    finish_fetching(&context->routing);
+    note_drain(context, start_ns);
+    write_routing(context);
 }

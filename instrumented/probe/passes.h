@@ -9,6 +9,7 @@ struct preparation { int64_t wait_ns, upload_start, expert_bytes, dense_bytes; b
 struct context {
     void *scheduler, *nodes;
     int64_t number, pass, start_ns;
+    int64_t blocked_ns;  // in fetching the routing, where a backend cannot queue the copy
     int splits;
     bool allocated, devices_described, gpu_busy;
     struct preparation preparation;
@@ -27,3 +28,5 @@ int64_t begin_split(struct context *context, void *backend);
 void end_split(struct context *context, void *backend, int64_t start_ns);
 // The program has waited for the GPU to finish the last pass.
 void note_drain(struct context *context, int64_t start_ns);
+// Writes the last pass's routing, if that is still to do. It must come before the next graph or pass.
+void settle_routing(struct context *context);

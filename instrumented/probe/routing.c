@@ -1,7 +1,6 @@
 #include "routing.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -33,9 +32,16 @@ static struct store *store_for(struct routing *routing, tensor *storage, void *b
 
 static void empty(struct store *store) {
     if (store->buffer) ggml.backend_buffer_free(store->buffer);
-    free(store->fetched);
-    store->buffer = store->fetched = NULL;
+    if (store->host_buffer) ggml.backend_buffer_free(store->host_buffer);
+    store->buffer = store->host_buffer = NULL;
     store->capacity = 0;
+}
+
+// Only a copy into pinned memory can be queued.
+static void *host_buffer_type(void *backend) {
+    void *device = ggml.backend_dev_memory ? ggml.backend_get_device(backend) : NULL;
+    void *pinned = device ? ggml.backend_dev_host_buffer_type(device) : NULL;
+    return pinned ? pinned : ggml.backend_cpu_buffer_type();
 }
 
 static bool make_room(struct store *store) {
@@ -45,9 +51,10 @@ static bool make_room(struct store *store) {
     size_t capacity = LEAST_STORE_BYTES;
     while (capacity < store->used) capacity *= 2;
     store->whole = integer_tensor(&store->memory, capacity / sizeof(int32_t));
-    store->fetched = malloc(capacity);
+    store->host_buffer = ggml.backend_buft_alloc_buffer(host_buffer_type(store->backend), capacity);
     store->buffer = ggml.backend_buft_alloc_buffer(store->buffer_type, capacity);
-    if (!store->whole || !store->fetched || !store->buffer) return false;
+    if (!store->whole || !store->host_buffer || !store->buffer) return false;
+    store->fetched = ggml.backend_buffer_get_base(store->host_buffer);
     store->whole->buffer = store->buffer;
     FIELD(store->whole, data, void *) = ggml.backend_buffer_get_base(store->buffer);
     store->capacity = capacity;
@@ -62,13 +69,15 @@ static bool plan(struct routing *routing, const struct graph *graph, void *sched
         if (ids->ne[0] >= matmul->weights->ne[2] || ids->ne[1] != graph->width || !graph->width) continue;
         int layer = layer_of(matmul->weights);
         if (!routing->count || routing->routes[routing->count - 1].layer < layer) {
-            struct store *store = store_for(routing, storage, ggml.backend_sched_get_tensor_backend(scheduler, storage));
+            void *backend = ggml.backend_sched_get_tensor_backend(scheduler, storage);
+            struct store *store = store_for(routing, storage, backend);
             if (!store) return false;
-            routing->routes[routing->count++] = (struct route){ids, storage, store, store->used, layer, 0};
+            size_t inside = viewed ? FIELD(ids, view_offset, size_t) : 0;
+            routing->routes[routing->count++] = (struct route){*ids, storage, store, store->used, inside, layer, 0};
             store->used += (ggml.nbytes(storage) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
         }
         struct route *route = &routing->routes[routing->count - 1];
-        if (route->ids == ids) route->expert_bytes += matmul->weights->nb[2];
+        if (route->storage == storage) route->expert_bytes += matmul->weights->nb[2];
     }
     for (int index = 0; index < MAX_STORES; index++)
         if (!make_room(&routing->stores[index])) return false;
@@ -96,21 +105,26 @@ void move_ids(struct routing *routing, const struct graph *graph, void *schedule
     }
 }
 
-void fetch_ids(struct routing *routing) {
-    for (struct store *store = routing->stores; store < routing->stores + MAX_STORES; store++) {
-        if (!store->used) continue;
-        ggml.backend_tensor_get_async(store->backend, store->whole, store->fetched, 0, store->used);
-        ggml.backend_synchronize(store->backend);
-    }
+void start_fetching(struct routing *routing) {
+    for (struct store *store = routing->stores; store < routing->stores + MAX_STORES; store++)
+        if (store->used) ggml.backend_tensor_get_async(store->backend, store->whole, store->fetched, 0, store->used);
+    routing->fetching = true;
 }
 
-void describe_routes(const struct routing *routing, const struct graph *graph, int64_t context, int64_t pass, text *to) {
+void finish_fetching(struct routing *routing) {
+    for (struct store *store = routing->stores; store < routing->stores + MAX_STORES; store++)
+        if (store->used) ggml.backend_synchronize(store->backend);
+    routing->fetching = false;
+}
+
+void describe_routes(const struct routing *routing, const struct graph *graph, int64_t context, int64_t pass,
+                     text *to) {
     // Parallel requests and a draft's check want an output for every token; a prompt does not.
     bool decodes = graph->width == 1 || (graph->outputs == graph->width && graph->width <= WIDEST_DECODE);
     pid_t pid = getpid();
     for (const struct route *route = routing->routes; route < routing->routes + routing->count; route++) {
-        const tensor *ids = route->ids;
-        const char *first = route->store->fetched + (FIELD(ids, data, char *) - FIELD(route->store->whole, data, char *));
+        const tensor *ids = &route->ids;
+        const char *first = route->store->fetched + route->offset + route->view_offset;
         add_number(to, "", pid);
         add_number(to, ",", context);
         add_model(to, ",", graph);

@@ -210,6 +210,20 @@ def test_any_build_prints_its_load_lines_and_no_debugging_output(cli, llama, tin
     assert "assigned to device" not in log
 
 
+@pytest.mark.parametrize("holder", ["bin/llama-server", "bin/libllama-common.so", "lib64/libllama-common.so.0"])
+@pytest.mark.parametrize(
+    ("content", "flags", "verbosity"), [("--ui-config-file", [], "4"), ("--ui-config-file", ["-v"], ""), ("", [], "")]
+)
+def test_the_old_verbosity_variable_is_for_quiet_builds_only(cli, tmp_path, holder, content, flags, verbosity):
+    program = tmp_path / "bin" / "llama-server"
+    for file, text in ((program, '#!/bin/sh\necho "$LLAMA_LOG_VERBOSITY"\n'), (tmp_path / holder, f"# {content}")):
+        file.parent.mkdir(exist_ok=True)
+        with file.open("a") as opened:
+            opened.write(text)
+    program.chmod(0o755)
+    assert cli("record", "--log-only", "--out", tmp_path / "out", "--", program, *flags).out == f"{verbosity}\n"
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     folder = tmp_path / "small"

@@ -6,20 +6,18 @@ from typing import Any
 import polars as pl
 
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.run import read_run
+from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.verdicts import Basis
 from moetrace.rules import models
-from moetrace.rules.cuda.ceilings import BASE_CEILING, FORK_CEILING, mmvq_ceiling
+from moetrace.rules.cuda.ceilings import BASE_CEILING, mmvq_ceiling
 from moetrace.rules.cuda.node import Setup
 from moetrace.rules.cuda.tensor_cores import mmf_width_limit
-from moetrace.rules.devices import Device
 from moetrace.rules.ggml_types import TYPES, is_quantized
-from moetrace.rules.producers import LUCEBOX, UPSTREAM
+from moetrace.rules.offload import DEFAULT_MIN_BATCH
+from moetrace.rules.producers import IK, LUCEBOX, UPSTREAM
 
 Point = Mapping[str, Any]
 Rule = tuple[str, Basis]
-
-_OFFLOAD_WIDTH = 32  # the default of GGML_OP_OFFLOAD_MIN_BATCH
 
 
 def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
@@ -27,6 +25,8 @@ def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
     if narrow["path"] and wide["path"]:
         before, after = ("/".join(filter(None, (point["path"], point["variant"]))) for point in (narrow, wide))
         return (f"{before} gives way to {after}", "logged") if before != after else None
+    if narrow["cpu_experts"] and narrow["offloads"] and narrow["width"] < DEFAULT_MIN_BATCH <= wide["width"]:
+        return f"from {DEFAULT_MIN_BATCH} tokens on, experts kept on the CPU are uploaded in each step", "suspected"
     if narrow["whole_model"] and {narrow["width"], wide["width"]} <= set(frames.decisions["width"]):
         return _recorded_rule(narrow["width"], wide["width"], frames)
     has_experts = (
@@ -36,10 +36,8 @@ def rule_between(narrow: Point, wide: Point, frames: Frames) -> Rule | None:
     if not has_experts or cuda is False or (cuda is None and frames.devices.is_empty()):
         return None
     if narrow["cpu_experts"]:  # the CUDA kernels' limits do not bind them
-        offloaded = narrow["offloads"] and narrow["width"] < _OFFLOAD_WIDTH <= wide["width"]
-        rule = f"from {_OFFLOAD_WIDTH} tokens on, experts kept on the CPU are uploaded in each step (-nopo 1 stops it)"
-        return (rule, "suspected") if offloaded else None
-    limits = _limits(narrow["type"] or models.main_weight_type(narrow["model"]), narrow["rows"], _device(frames))
+        return None
+    limits = _limits(narrow["type"] or models.main_weight_type(narrow["model"]), narrow["rows"], read_run(frames))
     crossed = [text for limit, text in limits if narrow["width"] <= limit < wide["width"]]
     return ("; ".join(crossed), "suspected") if crossed else None
 
@@ -61,24 +59,21 @@ def _recorded_rule(narrow: int, wide: int, frames: Frames) -> Rule | None:
     return "; ".join(changes), "derived" if after["line"].is_null().all() else "logged"
 
 
-def _device(frames: Frames) -> Device | None:
-    kinds = frames.devices.select("cc", "gfx").unique().rows()
-    return Device(kinds[0][0] or 0, kinds[0][1]) if len(kinds) == 1 and any(kinds[0]) else None
-
-
-def _limits(type_name: str | None, rows: int | None, device: Device | None) -> list[tuple[int, str]]:
-    """A table does not name its producer, so the limits of both are tried."""
+def _limits(type_name: str | None, rows: int | None, run: Run) -> list[tuple[int, str]]:
+    """Those of each producer that the input allows."""
+    if run.producer.name == IK.name:
+        return [(BASE_CEILING, f"{IK.name}'s vector kernels take at most {BASE_CEILING} tokens, then MMQ runs")]
     if type_name and not is_quantized(type_name):
         limits = [mmf_width_limit(rows)] if rows else [mmf_width_limit(1 << 20), mmf_width_limit(0)]
         return [
             (1, "wider float experts run on MMF or, in a build or shape without it, on sync_fallback"),
             *((limit, f"float experts can leave MMF for sync_fallback above width {limit}") for limit in limits),
         ]
-    upstream, fork, most = BASE_CEILING, FORK_CEILING, "at most "
-    if device and type_name and type_name in TYPES:
-        upstream, fork = (mmvq_ceiling(type_name, Setup(device, producer=producer)) for producer in (UPSTREAM, LUCEBOX))
-        most = ""
-    return [
-        (upstream, f"llama.cpp's MMVQ takes {most}{upstream} tokens, then MMQ runs"),
-        (fork, f"the lucebox fork's MMVQ takes {most}{fork} tokens, then MMQ runs"),
-    ]
+    found = []
+    for producer, whose in ((UPSTREAM, "llama.cpp's"), (LUCEBOX, "the lucebox fork's")):
+        ceiling, most = producer.backend.widest_mmvq, "at most "
+        if run.device and type_name and type_name in TYPES:
+            ceiling, most = mmvq_ceiling(type_name, Setup(run.device, producer=producer)), ""
+        if any(row.backend.widest_mmvq == producer.backend.widest_mmvq for row in run.candidates):
+            found.append((ceiling, f"{whose} MMVQ takes {most}{ceiling} tokens, then MMQ runs"))
+    return found

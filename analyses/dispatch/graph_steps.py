@@ -5,6 +5,7 @@ import polars as pl
 from moetrace.analyses.executions.totals import STEADY_STEPS
 from moetrace.analyses.frames import Frames
 from moetrace.parsers.schemas import SCHEMAS, conform
+from moetrace.rules.cuda.grouped import MAX_WIDTH
 
 SHAPE = ("run", "shape")
 _WIDEST_GENERATION = 64  # where no pass tells the phase
@@ -15,7 +16,8 @@ def judged(frames: Frames) -> tuple[pl.DataFrame, pl.DataFrame]:
     steps, decisions, passes = frames.steps, frames.decisions, frames.passes
     in_prompt = pl.col("pass_id").is_in(passes.filter(phase="prompt")["id"].implode())
     is_prompt = in_prompt.fill_null(pl.col("width") > _WIDEST_GENERATION).fill_null(False)
-    steps = steps.with_columns(prompt=is_prompt.mean().over(SHAPE) > 0.5)
+    is_the_work = (pl.col("width") <= MAX_WIDTH) & (pl.len().over(SHAPE) * 4 >= pl.len())  # a few tokens, all the time
+    steps = steps.with_columns(prompt=(is_prompt.mean().over(SHAPE) > 0.5) & ~is_the_work.fill_null(False))
     if (bare := _without_experts(steps, passes)).height:
         steps = pl.concat([steps, bare.with_columns(prompt=False)])
         nodes = bare.unique([*SHAPE, "mode"], maintain_order=True).with_columns(timed_executions=0)

@@ -64,11 +64,11 @@ def lacking(feature: str, noun: str, run: Run) -> Verdict | None:
 def how_to_record(run: Run) -> str:
     """What would show the kernels."""
     if run.facts.environment_recorded:
-        return "This recording has no CUDA kernels in a trace, which takes nsys and a CUDA build."
+        return "It was recorded without nsys, or without CUDA."
     if run.has("grouped"):
         switch = run.spelled("MMID_TELEMETRY", "1")
         return f"Record with `moetrace record --out DIR -- COMMAND`, or set {switch} and keep stderr."
-    return "A trace would: `moetrace record --out DIR -- COMMAND`."
+    return "`moetrace record --out DIR -- COMMAND` takes a trace."
 
 
 def values(rows: pl.DataFrame, column: str, noun: str | None = None) -> str:

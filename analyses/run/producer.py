@@ -11,6 +11,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.run.facts import Facts
 from moetrace.parsers.signs import KNOWN
 from moetrace.rules.environment import PREFIXES
+from moetrace.rules.flags import BY_SPELLING
 from moetrace.rules.producers import LUCEBOX, PRODUCERS, UNKNOWN, Producer
 
 _Test = Callable[[Producer], bool]
@@ -96,8 +97,18 @@ def _of_family(frames: Frames, facts: Facts, build: int | None) -> Iterator[_Tes
     yield from (_named(*sign.names) for sign in signs if "llama.cpp" not in sign.names)
     yield from _of_tables(frames.benchmarks)
     yield from (_named(*sign.names) for sign in signs)
+    yield from _of_recording(frames)
     if facts.commits or (build and build >= _BEYOND_IK_BUILDS):
         yield _named("llama.cpp")
+
+
+def _of_recording(frames: Frames) -> Iterator[_Test]:
+    """ik_llama.cpp's ggml has no devices to describe. A program that was given a flag it lacks would not have run."""
+    gpus = frames.probe_devices.filter(~pl.col("on_cpu"))
+    if gpus.height:
+        yield _named("llama.cpp", "lucebox") if gpus["description"].count() else _named("ik_llama.cpp")
+    flags = [BY_SPELLING[name] for name in frames.settings["name"].unique() if name in BY_SPELLING]
+    yield lambda row: all(flag.exists_in(row.name) for flag in flags) and not (flags and row.name == "moetrace")
 
 
 def _is_own(frames: Frames) -> bool:

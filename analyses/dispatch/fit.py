@@ -42,7 +42,7 @@ class Fit:
 
 def node_of(row: Mapping[str, Any]) -> Node:
     known = {name: row[name] for name in NODE_COLUMNS if row[name] is not None}
-    return Node(**{"type": "", "top_k": 1} | known)
+    return Node(known.pop("type", ""), top_k=known.pop("top_k", 1), **known)
 
 
 def respelled(name: str, producer: Producer) -> str:

@@ -131,7 +131,7 @@ def _follows_router(lanes: Lanes) -> pl.Series:
     ).to_series()
 
 
-def _helper_width(shared_bytes: pl.Expr) -> pl.Expr:
+def helper_width(shared_bytes: pl.Expr) -> pl.Expr:
     return pl.when(shared_bytes > 0).then(shared_bytes // 4)
 
 
@@ -144,7 +144,7 @@ def _mmq(lanes: Lanes) -> pl.DataFrame:
     # Upstream's later helper has no shared memory. A quantizer that scatters has a block per token, any other per pair.
     of_gate = pl.when(scatters).then(pairs).forward_fill(limit=2)
     width = pl.coalesce(
-        _helper_width(pl.col("dynamic_shared_bytes")),
+        helper_width(pl.col("dynamic_shared_bytes")),
         pl.when(scatters).then(pairs).when(pl.col("top_k") > 0).then(pairs // pl.col("top_k")),
         pl.when(pairs % of_gate == 0).then(of_gate),
     )
@@ -168,7 +168,7 @@ def _mmf(lanes: Lanes) -> pl.DataFrame:
     return rows.with_columns(
         first=_POSITION - helped,
         last=_POSITION,
-        width=pl.when(helped).then(_helper_width(pl.col("back_dynamic_shared_bytes"))).otherwise("columns"),
+        width=pl.when(helped).then(helper_width(pl.col("back_dynamic_shared_bytes"))).otherwise("columns"),
         top_k=pl.when(helped & (pl.col("back_top_k") > 0)).then("back_top_k"),
         n_experts="grid_y",
         fused=False,

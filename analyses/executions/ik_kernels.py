@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from moetrace.analyses.executions.ggml_kernels import joined
+from moetrace.analyses.executions.ggml_kernels import helper_width, joined
 from moetrace.analyses.executions.host_calls import HostCalls
 from moetrace.analyses.executions.lanes import Lanes
 
@@ -65,7 +65,7 @@ def _mmq(lanes: Lanes) -> pl.DataFrame:
     rows = rows.filter(quantizer_family="quantize_mmq", matmul_family="mmq")
     follows_gate = (pl.col("biased").shift() + 1 == _POSITION) & ~pl.col("activated").shift()
     fused = pl.col("paired") | (pl.col("activated") & ~follows_gate.fill_null(False))
-    width = pl.when(pl.col("dynamic_shared_bytes") > 0).then(pl.col("dynamic_shared_bytes") // 4)
+    width = helper_width(pl.col("dynamic_shared_bytes"))
     return rows.with_columns(
         first=_POSITION,
         last=pl.when(fused).then("end").otherwise("alone"),

@@ -10,9 +10,9 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.passes import boundaries
 from moetrace.analyses.run.load import read_load
 from moetrace.analyses.run.model import read_model
+from moetrace.rules.offload import DEFAULT_MIN_BATCH
 
 _MOST_IN_A_LAYER = 3
-_UPLOAD_WIDTH = 32
 _LEAST_UPLOAD_BYTES = 2**18
 
 
@@ -91,7 +91,7 @@ def with_layers(executions: pl.DataFrame, lanes: Lanes, frames: Frames, layout: 
     has_all_routers = (all_routers == len(blocks)) | ((all_routers == len(blocks) - 1) & pl.col("stops_early"))
     usual = attentions.filter(attentions.is_in(layout.gpu_blocks)).max()
     # A wide pass runs every block on the GPU, so one that the trace cuts short has the first ones.
-    may_be_cut = (pl.col("pass") == pl.max("pass")) & (pl.max("width").over("pass") >= _UPLOAD_WIDTH)
+    may_be_cut = (pl.col("pass") == pl.max("pass")) & (pl.max("width").over("pass") >= DEFAULT_MIN_BATCH)
     has_last_blocks = (attentions == blocks.stop) | ((attentions == usual) & ~may_be_cut)
     layer = pl.coalesce(
         pl.when(has_last_blocks, by_attention).then(blocks.stop - attentions + attention - 1),
@@ -132,7 +132,7 @@ def _blocks_of_offloaded_pass(found: pl.DataFrame, executions: pl.DataFrame, cop
     """
     uploads = copies.filter(pl.col("bytes") >= _LEAST_UPLOAD_BYTES, kind="host_to_device")
     sent = launch_key(uploads["pid"], uploads["correlation_id"]).sort().search_sorted(executions["key"])
-    mid_layer = (pl.col("sent").diff() > 0) & (pl.col("group").diff() == 0) & (pl.col("width") >= _UPLOAD_WIDTH)
+    mid_layer = (pl.col("sent").diff() > 0) & (pl.col("group").diff() == 0) & (pl.col("width") >= DEFAULT_MIN_BATCH)
     offloaded = executions.with_columns(sent=sent).filter(mid_layer)["pass"]
     lead = pl.col("attention") - pl.col("routers")
     shapes = (

@@ -19,15 +19,15 @@ _Test = Callable[[Producer], bool]
 # `facts` keeps the name under which it was first stored.
 _STORED_NAMES = {"upstream": "llama.cpp"}
 # A kernel's family and number of template arguments: the producer, and its version where that settles it.
-# The first match wins. Upstream and lucebox both have a `moe` of three arguments, so `vec_q` comes before it.
-_KERNEL_SIGNS = {
+# The first match wins. Upstream and lucebox both have a `moe` of three arguments, so that is left out.
+_KERNEL_SIGNS: dict[tuple[str, int | None], tuple[str, int | None]] = {
     ("own", None): ("lucebox", 3),
     ("vec_q", 10): ("lucebox", 6),
     ("moe", 7): ("lucebox", 6),
     ("grouped", 6): ("lucebox", 6),
     ("grouped", None): ("lucebox", 3),
     ("vec_q", 7): ("lucebox", 3),
-    **dict.fromkeys((("mmq", 5), ("mmq", 6), ("mmq", 7)), ("upstream", 3)),
+    **{("mmq", arguments): ("upstream", 3) for arguments in (5, 6, 7)},
     ("vec_q", 5): ("upstream", 2),
     ("moe", 2): ("upstream", None),
     ("quantize_mmq", 2): ("upstream", None),
@@ -87,7 +87,8 @@ def _of_family(frames: Frames, facts: Facts, build: int | None) -> Iterator[_Tes
     if facts.environment_logged or _is_own(frames):
         yield _named("moetrace")
     summarised = pl.concat([frames.kernel_summary["name"], frames.profiled_launches["name"]]).unique()
-    for name, _ in filter(None, (*facts.producers, len(summarised) and of_kernels(kernel_names.decode(summarised)))):
+    in_summary = of_kernels(kernel_names.decode(summarised)) if len(summarised) else None
+    for name, _ in filter(None, (*facts.producers, in_summary)):
         yield _named(_STORED_NAMES.get(name, name))
     if facts.ggml_kernels:  # ik_llama.cpp would have shown in them
         yield lambda row: row.backend.ladder == "ggml"

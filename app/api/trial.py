@@ -1,6 +1,7 @@
 """What a trial's recordings show: each arm against the plain command, and the winner."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from math import prod
 from pathlib import Path
@@ -12,7 +13,7 @@ from moetrace.analyses.prediction import predictor
 from moetrace.api.comparison import Comparison
 from moetrace.api.explanation import explain
 from moetrace.loading import load
-from moetrace.rules.errors import InputError
+from moetrace.rules.errors import InputError, MoetraceError
 from moetrace.rules.flags import BY_SPELLING, pick_flags, read_flags, with_flags
 from moetrace.rules.flags.wishes import Wish
 from moetrace.trial.arms import Arm
@@ -120,16 +121,16 @@ def advised_arms(recording: Path) -> list[Arm]:
 
 def _predict(plain: Side, entries: Sequence[Entry]) -> None:
     """From the plain command's first run alone, for the arms that `explain` gave no range and whose flags it knows."""
-    model = predictor(plain.frames)
     for entry in entries:
-        arm = entry.arm
-        if not (arm.predicted or read_flags(arm.words()).unknown):
-            gain = model.gain(Wish(arm.args, arm.env, arm.drop))
-            ranges = {"prompt": gain.prompt, "generation": gain.generation}
-            moving = {
-                phase: (one.low, one.high) for phase, one in ranges.items() if one and abs(one.likely - 1) > _LEVEL
-            }
-            entry.arm = replace(arm, predicted=moving)
+        with suppress(MoetraceError):  # flags that cannot be predicted were measured all the same
+            if not (entry.arm.predicted or read_flags(entry.arm.words()).unknown):
+                entry.arm = replace(entry.arm, predicted=_ranges(plain, entry.arm))
+
+
+def _ranges(plain: Side, arm: Arm) -> dict[str, tuple[float, float]]:
+    gain = predictor(plain.frames).gain(Wish(arm.args, arm.env, arm.drop))
+    phases = {"prompt": gain.prompt, "generation": gain.generation}
+    return {phase: (one.low, one.high) for phase, one in phases.items() if one and abs(one.likely - 1) > _LEVEL}
 
 
 def _side(folder: Path, entry: Entry) -> Side | None:

@@ -5,6 +5,8 @@ import pytest
 
 from moetrace import compare, load
 
+pytestmark = pytest.mark.slow
+
 loaded = cache(load)
 
 

@@ -1,9 +1,12 @@
 import json
 from importlib.resources import files
 
+import polars as pl
 import pytest
 
 from moetrace import load
+from moetrace.analyses.costs.widths import cliffs
+from moetrace.analyses.frames import replaced
 from moetrace.analyses.sweeps import conclusions
 
 
@@ -87,3 +90,16 @@ def test_batched_bench_flattens(tmp_path):
 def test_a_model_on_the_gpu_gets_no_advice_on_offload():
     answer = conclusions(load(files("moetrace") / "examples/llama-bench/grouped-on.jsonl.xz"))
     assert (answer.findings, answer.actions, answer.best) == ((), (), ())
+
+
+@pytest.mark.slow
+def test_a_cliff_between_passes_is_the_offload_threshold(capture_folder):
+    """The layers on the GPU change kernels between these widths too, which is not the cause."""
+    capture = load(capture_folder("host-experts"))
+    real = capture.passes.filter(pl.col("width").is_in([1, 76])).unique("width", keep="last")
+    passes = pl.concat([real.with_columns(first_use=False)] * 3).with_columns(
+        end_ns=pl.col("start_ns") + pl.when(width=1).then(10**6).otherwise(10**9)
+    )
+    (cliff,) = cliffs(replaced(capture, passes=passes)).to_dicts()
+    assert (cliff["from_width"], cliff["to_width"], cliff["time_ratio"]) == (1, 76, 1000)
+    assert cliff["rule"].startswith("from 32 tokens on, experts kept on the CPU are uploaded")

@@ -30,6 +30,7 @@ def best(answer):
     return {one.test: one for one in answer.best}
 
 
+@pytest.mark.slow
 def test_every_best_of_the_index(shared, cli):
     folder = shared / "cases/placement"
     cases = [case for case in json.loads((folder / "index.json").read_text()) if "best" in case["facts"]]

@@ -31,7 +31,7 @@ def chosen(frames: Frames) -> dict[str, str]:
     found: dict[str, object] = {
         **{name: getattr(run.options, name) for name in _OPTIONS},
         **{name: getattr(run.model, field) for name, field in MODEL_FIGURES.items()},
-        "producer": None if run.producer.name == "unknown" else run.producer.name,
+        "producer": run.producer.name if {row.name for row in run.candidates} == {run.producer.name} else None,
         "build": f"b{run.producer.build}" if run.producer.build else run.facts.commits,
         "model": run.model.name,
         "file type": run.model.file_type,
@@ -50,14 +50,20 @@ def chosen(frames: Frames) -> dict[str, str]:
 def resulting(frames: Frames) -> dict[str, str]:
     """What followed from that."""
     run = read_run(frames)
-    splits = run.load.lines.first("splits")
-    found = {HOST_MEMORY: run.placement.memory, "graph splits": int(splits.value or 0) if splits else None}
+    lines = run.load.lines
+    splits = lines.first("splits")
+    quiet = lines("model_file") and lines("ready") and not lines("weights")  # a whole load at the default verbosity
+    found: dict[str, object] = {
+        HOST_MEMORY: run.placement.memory,
+        "graph splits": int(splits.value or 0) if splits else None,
+    }
+    found["the warning on mmap with experts in host memory"] = bool(lines("mmap_warning")) if quiet else None
     return {name: text for name, value in found.items() if (text := _text(value))}
 
 
 def _speculation(run: Run) -> bool | None:
     """A server that drafts says so after each request, so the silence of a whole log means that it does not."""
-    if run.speeds.drafts:
+    if run.speeds.drafts or run.load.draft:
         return True
     return False if run.speeds.generation and (run.gpus is not None or run.model.n_layers) else None
 

@@ -35,7 +35,7 @@ def _told(rows: Sequence[Row]) -> str:
             most = extreme(moved, key=lambda row: row["speedup"])
             span = " to ".join(dict.fromkeys(factor(end(row["speedup"] for row in moved)) for end in (min, max)))
             where = f"{_count(moved, rows)}, most in {most['name']}" if moved[1:] else most["name"]
-            single = "; one sample each" * (most["low"] is None)
+            single = " (one sample, so no interval)" * (most["low"] is None)
             parts.append(f"{direction} ({span}) in {where}, {_from_to(most)}{single}")
     if vague := [row for row in rows if row["reading"] == "inconclusive"]:
         parts.append(f"inconclusive in {_count(vague, rows) if vague[1:] else vague[0]['name']}")

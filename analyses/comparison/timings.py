@@ -15,6 +15,8 @@ from moetrace.analyses.passes import phases
 from moetrace.analyses.run import read_run
 from moetrace.analyses.verdicts import Notice
 
+_OTHER_PROGRAMS = Notice("prompts_differ", "Only one side is a benchmark, so other work is compared by its rates.")
+
 
 class Paired(NamedTuple):
     base: Timings
@@ -37,6 +39,9 @@ def paired_timings(base: Arm, new: Arm, everyone: Sequence[Arm]) -> Paired:
         if not any(tables):  # a benchmark's totals mix all its tests
             logged, warnings = _logged(captures, split, (base.name, new.name))
             sources.insert(0, logged)
+        elif not all(tables):
+            sources.insert(0, [dict(_rates(frames)) for frames in captures])
+            warnings += [_OTHER_PROGRAMS] * all(sources[0])
         for source in sources:
             found = [timings | more for timings, more in zip(found, source, strict=True)]
     by_run = min(split, len(runs) - split) > 1

@@ -98,6 +98,13 @@ def test_logs_alone_name_the_load_mode(capture_folder):
     assert "Likely why, in prompts: experts are uploaded faster from pinned memory" in comparison.headline()
 
 
+def test_quiet_logs_show_the_load_mode_by_its_warning(shared, tmp_path):
+    quiet = shared / "captures/host-experts/quiet/stderr.log"
+    lines = quiet.read_text().splitlines(keepends=True)
+    (tmp_path / "unmapped").write_text("".join(line for line in lines if "mmap" not in line))
+    assert list(changes_of(compare(quiet, tmp_path / "unmapped")).values()) == [("on", "off")]
+
+
 def test_a_draft_model_is_one_difference(shared):
     comparison = compare(*(shared / f"captures/host-experts/{name}/stderr.log" for name in ("cpu-experts", "draft")))
     assert changes_of(comparison) == {"speculation": ("off", "on")}
@@ -118,6 +125,13 @@ def test_llama_clis_line_of_rates(tmp_path):
     for name, tps in (("a", 10.0), ("b", 15.0)):
         (tmp_path / name).write_text(f"[ Prompt: 100.0 t/s | Generation: {tps} t/s ]\n")
     assert "Generation: 1.50x as fast, from 10.0 to 15.0 t/s" in compare(tmp_path / "a", tmp_path / "b").headline()
+
+
+def test_a_server_is_held_against_sweep_bench_by_rate(tmp_path):
+    (tmp_path / "b").write_text("| PP | TG | N_KV | S_PP t/s | S_TG t/s |\n| 512 | 128 | 0 | 300 | 20 |\n")
+    comparison = compare(log(tmp_path / "a", (1000, 100, 10)), tmp_path / "b")
+    assert list(comparison.rows["speedup"]) == pytest.approx([3, 2])
+    assert "prompts_differ" in codes(comparison)
 
 
 def test_sweeps_with_other_ubatches_are_paired_by_depth(tmp_path):

@@ -18,7 +18,7 @@ _WORTH_LEADING = 1.25
 def conclusions(frames: Frames) -> Conclusions:
     run = read_run(frames)
     stopped = failures.no_gpu(run) + failures.out_of_memory(frames, run) + failures.failed_pinning(run)
-    if run.mixed:
+    if run.mixed or run.failed:
         return stopped
     tuning = Conclusions(actions=(*_placement(frames, run), *requests.threads(run)))
     return stopped + requests.speculation(run) + requests.prompt_cache(run) + tuning

@@ -35,7 +35,12 @@ def action(
 def _dropped(run: Run, wish: Wish) -> tuple[str, ...]:
     """Of the flags that the run may have had. Overrides add up, so a new one needs all old ones gone."""
     overrides = any(word in BY_SPELLING and BY_SPELLING[word].name in OVERRIDES for word in wish.args)
-    names = dict.fromkeys((*wish.drop, *OVERRIDES * overrides))
-    possible = tuple(name for name in names if not name.startswith("-") or run.has_flag(name))
+    names = [
+        name for name in dict.fromkeys((*wish.drop, *OVERRIDES * overrides)) if run.overridden or name not in OVERRIDES
+    ]
+    build = run.producer.build
+    possible = tuple(
+        name for name in names if name not in BY_SPELLING or BY_SPELLING[name].exists_in(run.producer.name, build)
+    )
     given = tuple(name for name in names if name in run.flags or name in run.environment)
     return given if given or (run.flags_known and wish.args) else possible

@@ -1,5 +1,6 @@
 """What stops everything, and so comes first: no GPU, too little memory, a pinning that failed."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,19 +13,21 @@ from moetrace.analyses.run import Run
 from moetrace.analyses.run.gpus import on_host
 from moetrace.analyses.run.load import total
 from moetrace.analyses.verdicts import Action, Conclusions, Notice
-from moetrace.analyses.wording import size
+from moetrace.analyses.wording import counted, size
+from moetrace.rules.flags.options import DEFAULT_UBATCH
 from moetrace.rules.flags.table import IK, LLAMA
 from moetrace.rules.flags.wishes import Wish, all_layers
 from moetrace.rules.gpu_memory import SPARE_MIB
 
 _FLASH_ATTENTION_TAKES_A_VALUE = {LLAMA: 6325, IK: 3928}
+_OTHER_BUFFERS_MIB = 2048
 _BUILT_IN = re.compile(r"Metal|MTL|Graphics|Radeon.* [0-9]+[MS]\b|GB10|Orin")
 _BUFFERS = {
     "compute": "the compute buffer",
     "kv": "the KV cache",
     "rs": "the recurrent state",
     "allocate": "the model's weights",
-    "error": "a temporary buffer, while it ran",
+    "error": "a temporary buffer",
     "": "a buffer",
 }
 
@@ -37,9 +40,12 @@ class _Shortage:
 
 
 def no_gpu(run: Run) -> Conclusions:
+    lines = run.load.lines
+    if lines("no_kernels"):
+        remedy = "Build again with this GPU in `CMAKE_CUDA_ARCHITECTURES`: this build has no kernels for it"
+        return Conclusions(actions=(Action("use_gpu", summary=remedy, basis="logged"),))
     if run.gpus != ():
         return Conclusions()
-    lines = run.load.lines
     failed = next((line for line in lines("no_gpu") if line.text), None)
     if failed:
         cause = f'{failed.name} did not start ("{failed.text}")'
@@ -108,7 +114,9 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
             since = _FLASH_ATTENTION_TAKES_A_VALUE.get(run.producer.name, 0)
             wish = Wish(("-fa", "on") if (run.oldest_build or 0) >= since else ("-fa",))
             yield remedy(wish, "without flash attention that buffer grows with the context times the batch")
-        smaller = 512 if ubatch > 1024 else ubatch // 2
+        if options.mla and options.attention_max_batch == 0:
+            yield remedy(Wish(("-amb", "512")), "caps the part of that buffer that attention takes")
+        smaller = _smaller_batch(run, shortage)
         yield remedy(Wish(("-ub", str(smaller))), f"that buffer shrinks with the batch, now {ubatch:,} tokens")
     if shortage.kind in ("kv", "rs", "error") and options.n_ctx:
         yield remedy(Wish(("-c", str(options.n_ctx // 2))), f"half of the context of {options.n_ctx:,} tokens")
@@ -121,6 +129,16 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
         yield from _fewer_experts(run, shortage)
 
 
+def _smaller_batch(run: Run, shortage: _Shortage) -> int:
+    """Half, or less where the buffer is several times what is free. Below the default it is only halved."""
+    ubatch = run.options.ubatch()
+    free = next((gpu.free_mib for gpu in run.gpus or () if gpu.name == shortage.device), None)
+    smaller = ubatch // 2
+    while smaller > DEFAULT_UBATCH and free and (shortage.mib or 0) * smaller / ubatch > free:
+        smaller //= 2
+    return max(1, smaller)
+
+
 def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
     blocks, layer_mib, gpus = run.model.expert_blocks, run.placement.layer_mib, run.gpus or ()
     now = run.placement.about_host_layers or 0
@@ -128,14 +146,28 @@ def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
         return
     if run.has_flag("--fit-target") and run.load.lines("fit_failed"):
         yield action(run, "reduce_memory", LET_FIT_DECIDE, None, "moves experts to the host until the rest fits")
-    elif blocks and layer_mib and shortage.mib and len(gpus) == 1 and run.load.lines("weights"):
-        lacking = shortage.mib + SPARE_MIB - max(0, gpus[0].free_mib or 0)
-        count = min(len(blocks), now + max(1, -int(-lacking // layer_mib)))
-        summary = f"frees about {size((count - now) * layer_mib)} of VRAM"
-        yield action(run, "reduce_memory", host_layers(run, count), None, summary)
+    elif blocks and layer_mib and (lacking := _lacking_mib(run, shortage)):
+        more = min(len(blocks) - now, math.ceil(lacking / layer_mib))
+        if len(gpus) == 1:
+            summary = f"frees about {size(more * layer_mib)} of VRAM"
+            yield action(run, "reduce_memory", host_layers(run, now + more), None, summary)
+        else:
+            summary = f"Move the experts of {counted(more, 'layer')} off {shortage.device}, or give it less with `-ts`"
+            yield action(run, "reduce_memory", None, None, summary)
     else:
         wish = all_layers() + all_on_host(run)
         yield action(run, "reduce_memory", wish, None, "keeps all experts in host memory, as a start")
+
+
+def _lacking_mib(run: Run, shortage: _Shortage) -> float | None:
+    """Where the weights did not fit, the buffers that come after them need room too."""
+    if shortage.kind == "allocate":
+        before = run.load.lines.first("gpu_used", "gpu_listed", named=shortage.device)
+        free = before.value - _OTHER_BUFFERS_MIB if before and before.value else None
+    else:
+        left = (gpu.free_mib for gpu in run.gpus or () if gpu.name == shortage.device or len(run.gpus or ()) == 1)
+        free = max(0, next(left, None) or 0) if run.load.lines("weights") else None
+    return max(1, shortage.mib + SPARE_MIB - free) if shortage.mib and free is not None else None
 
 
 def failed_pinning(run: Run) -> Conclusions:

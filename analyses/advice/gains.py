@@ -1,5 +1,6 @@
 """Gives an action its gain."""
 
+import math
 from dataclasses import replace
 
 from moetrace.analyses.frames import Frames
@@ -8,6 +9,10 @@ from moetrace.analyses.verdicts import Action
 from moetrace.rules.flags.wishes import Wish
 
 NOTICEABLE = 1.05
+
+
+def likely(found: Action) -> float | None:
+    return math.sqrt(found.low * found.high) if found.low is not None and found.high is not None else None
 
 
 def priced(frames: Frames, found: Action, wish: Wish, prompt_tokens: int | None = None) -> Action:

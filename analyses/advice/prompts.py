@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from moetrace.analyses.advice.actions import action
-from moetrace.analyses.advice.gains import NOTICEABLE, priced
+from moetrace.analyses.advice.gains import NOTICEABLE, likely, priced
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement.notices import exceeds_ram
 from moetrace.analyses.placement.offload import threshold
@@ -34,12 +34,15 @@ def pinning(run: Run, pinned: Verdict) -> Wish | None:
 def larger_batch(frames: Frames, run: Run) -> Wish | None:
     """The next size that the prompts would fill further and that is offloaded, or a smaller one if only that fits."""
     now, speed, start = run.options.ubatch(), run.speeds.prompt, threshold(run) or 0
-    wanted = next((width for width in _UBATCHES if width > now and width >= start), None)
+    longest = run.options.n_ctx or _UBATCHES[-1]
+    widths = [width for width in _UBATCHES if now < width <= longest and width >= start]
+    on_cpu = now < start or run.options.run_time_repack  # uploads must then beat the CPU, which takes a large batch
+    wanted = (max if on_cpu else min)(widths, default=None)
     ran = speed or run.options.n_ubatch or run.load.lines("ready")
     filled = speed is None or not speed.tokens or (speed.requests["tokens"] > now).any()
-    if not (wanted and ran and wanted <= (run.options.n_ctx or wanted) and (filled or now < _UBATCHES[0])):
+    if not (wanted and ran and (filled or now < _UBATCHES[0])):
         return None
-    sizes = (width for width in (wanted, wanted * 3 // 4, wanted // 2) if width > now and width >= start)
+    sizes = (width for width in (wanted, wanted * 3 // 4, wanted // 2, wanted // 4) if width > now and width >= start)
     choices = [wishes.ubatch(width, run.options.n_batch) for width in sizes]
     return next((wish for wish in choices if not _lacking_mib(frames, run, wish)), choices[0])
 
@@ -51,13 +54,13 @@ def actions(frames: Frames, run: Run, offload: Verdict, pinned: Verdict, batch: 
         """For the run's own prompts, or else for long ones. A change that speeds up neither is not advised."""
         summary += _memory(frames, run, wish) if wish.options().n_ubatch else ""
         found = action(run, code, wish, "prompt", summary, basis)
-        own, long = priced(frames, found, wish), None
-        if own.high is None or own.high < NOTICEABLE:
-            long = priced(frames, found, wish, _UBATCHES[-1])
-        if long is None or (own.high is None and long.high is None):
+        own = priced(frames, found, wish)
+        if (likely(own) or 0) < NOTICEABLE and (long := priced(frames, found, wish, _UBATCHES[-1])).high:
+            own = replace(long, summary=f"for prompts of {_UBATCHES[-1]:,} tokens; {long.summary}")
+        if own.high is None or (likely(own) or 0) >= NOTICEABLE:
             yield own
-        elif long.high is None or long.high >= NOTICEABLE:
-            yield replace(long, summary=f"for prompts of {_UBATCHES[-1]:,} tokens; {long.summary}")
+        elif own.high >= NOTICEABLE:
+            yield replace(own, basis="suspected", summary=f"uploads may take longer than the CPU does; {own.summary}")
 
     pin = pinning(run, pinned)
     blocker = offload.blockers[0] if offload.blockers else None
@@ -78,7 +81,7 @@ def actions(frames: Frames, run: Run, offload: Verdict, pinned: Verdict, batch: 
         wish += (batch if batch and barely else Wish()) + (pin or Wish())
         summary = "long prompts then run on the GPU" + _SIDE_EFFECTS.get(blocker.code, "")
         yield from advised("allow_offload", wish, summary, "suspected" if blocker.basis == "suspected" else "derived")
-    else:
+    elif blocker.code == "repacked":
         yield Action("allow_offload", phase="prompt", summary=blocker.advice.rstrip("."))
 
 
@@ -95,8 +98,12 @@ def _memory(frames: Frames, run: Run, wish: Wish) -> str:
     if not growth or growth < 0:
         return "; takes more VRAM"
     if lacking and run.placement.layer_mib:
-        layers = counted(math.ceil(lacking / run.placement.layer_mib), "more layer")
-        return f"; takes about {size(growth)} of VRAM, so first move the experts of {layers} to the host"
+        layers = math.ceil(lacking / run.placement.layer_mib)
+        on_gpu = len(run.model.expert_blocks or ()) - (run.placement.about_host_layers or 0)
+        room = (
+            f"move the experts of {counted(layers, 'more layer')} to the host" if layers <= on_gpu else "shorten `-c`"
+        )
+        return f"; takes about {size(growth)} of VRAM, more than is free, so first {room}"
     return f"; takes about {size(growth)} of VRAM"
 
 

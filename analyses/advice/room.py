@@ -19,6 +19,7 @@ from moetrace.rules.flags.wishes import Wish
 
 _CODE = "more_experts_on_gpu"
 _FIT_MARGIN_MIB = 1024
+_WORTH_A_RESTART = 1.03
 _ALL_FIT = "all experts fit in VRAM"
 
 
@@ -45,6 +46,11 @@ def more_experts(frames: Frames, run: Run, experts: Verdict, batch: Wish) -> Ite
         beside = " beside the larger batch" * bool(batch.args)
         summary = _ALL_FIT if everything else f"{counted(gained or 0, 'more layer')} should fit{beside}"
     if wish is None:
+        if gained and room and not causes & {"fit", "gpu_layers"}:
+            shares = listed(f"{layers} on {name}" for name, layers in room.items() if layers)
+            yield Action(
+                _CODE, phase="generation", summary=f"Keep the experts of more layers in VRAM: {shares} should fit"
+            )
         return
     if run.producer.wrapper:
         yield Action(_CODE, phase="generation", summary="Use a shorter context or a smaller file, so that more fits")
@@ -54,7 +60,9 @@ def more_experts(frames: Frames, run: Run, experts: Verdict, batch: Wish) -> Ite
     summary += ", going by the card's name" * guessed
     found = action(run, _CODE, wish, "generation", summary, "suspected" if guessed else "derived")
     alike = wish if gained is None else wishes.all_layers() + overrides.host_layers(run, _capped(run, now - gained))
-    yield priced(frames, found, alike)
+    found = priced(frames, found, alike)
+    if run.placement.cpu_blocks or (found.high or math.inf) >= _WORTH_A_RESTART:
+        yield found
 
 
 def _room(frames: Frames, run: Run, beside: Wish) -> dict[str, int] | None:
@@ -80,9 +88,13 @@ def _moved(run: Run, gained: int, room: dict[str, int]) -> Wish | None:
     """`--n-cpu-moe` would empty the first of several GPUs, since they share the layers by count."""
     if len(room) == 1:
         return overrides.host_layers(run, (run.placement.about_host_layers or 0) - gained)
-    if not run.placement.tensors:
+    if gained == run.placement.about_host_layers:
+        return Wish(drop=OVERRIDES)
+    homes, blocks = overrides.homes(run), run.model.expert_blocks
+    if not homes and blocks and len(blocks) == run.placement.about_host_layers:
+        homes["CPU"] = list(blocks)
+    if not homes:
         return overrides.LET_FIT_DECIDE if run.has_flag("--fit-target") else None
-    homes = overrides.homes(run)
     for name, layers in room.items():
         homes[name] += homes["CPU"][:layers]
         del homes["CPU"][:layers]
@@ -91,7 +103,7 @@ def _moved(run: Run, gained: int, room: dict[str, int]) -> Wish | None:
 
 def _all_layers(run: Run, gained: int | None) -> tuple[Wish, str]:
     placement, blocks, wish = run.placement, run.model.expert_blocks, wishes.all_layers()
-    now, overridden = placement.about_host_layers, bool(run.load.lines("override", "mmap_warning"))
+    now, overridden = placement.about_host_layers, run.overridden
     summary = f"puts the attention of {counted(placement.cpu_blocks or 0, 'more layer')} on the GPU"
     if now and gained == now:
         return wish + Wish(drop=OVERRIDES * overridden), "the whole model fits in VRAM"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moetrace.analyses.placement.offload import threshold
+from moetrace.analyses.placement.offload import rule_known, threshold
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Basis, Bottleneck, Verdict
 from moetrace.analyses.wording import counted, size
@@ -13,7 +13,7 @@ _SLOWEST_LINK_MIB_S = 1500
 
 def bottlenecks(run: Run, offload: Verdict) -> Iterator[Bottleneck]:
     placement = run.placement
-    if run.load.lines("lacks", "no_memory") and not run.speeds.prompt:
+    if run.failed:
         return
     if run.gpus == ():
         yield Bottleneck("prompt", "cpu", None, "derived", "wait for the CPU")
@@ -42,7 +42,7 @@ def _prompt(run: Run, offload: Verdict) -> Bottleneck:
         return Bottleneck("prompt", "cpu", None, _basis(run), "wait for the CPU, which multiplies the host experts")
     if speed and speed.tokens and start and (speed.requests["tokens"] < start).all():
         summary = f"wait for the CPU: these had under {start:,} tokens, and only longer ones upload the experts"
-        return Bottleneck("prompt", "cpu", None, _basis(run), summary)
+        return Bottleneck("prompt", "cpu", None, _basis(run) if rule_known(run) else "suspected", summary)
     ubatch = run.options.n_ubatch
     batch = f"each batch of {ubatch:,} tokens" if ubatch else "each batch"
     sent = f"up to {size(placement.host_mib)} of experts" if placement.host_mib else "the host experts"

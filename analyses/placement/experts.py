@@ -7,6 +7,7 @@ from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Blocker, State, Verdict
 from moetrace.analyses.wording import counted, listed, size
 from moetrace.rules.flags import ALL_LAYERS, CpuMoe
+from moetrace.rules.gpu_memory import SPARE_MIB
 
 _FEATURE = "gpu_experts"
 OVERRIDES = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
@@ -87,6 +88,8 @@ def _free_memory(run: Run) -> str:
     free = [gpu.free_mib for gpu in gpus if gpu.free_mib is not None]
     if not free or run.load.lines("lacks", "no_memory"):
         return ""
+    if max(free) < SPARE_MIB:
+        return "; VRAM is full"
     amount = size(sum(max(0, mib) for mib in free))
     if any(gpu.guessed for gpu in gpus):
         return f"; about {amount} of VRAM should be free"

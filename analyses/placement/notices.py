@@ -50,7 +50,7 @@ def _to_see_more(frames: Frames, run: Run) -> str | None:
     if (
         settled
         or not (run.takes_flags or run.producer.wrapper or run.producer.name == UNKNOWN.name)
-        or lines("lacks", "no_memory")
+        or run.failed
         or (other_subject and not run.placement.some_on_host)
     ):
         return None
@@ -59,6 +59,8 @@ def _to_see_more(frames: Frames, run: Run) -> str | None:
     if (verbosity.value or 0) < 4 if verbosity else loaded_unseen:
         return "Add `-lv 4` to the command to see which layers are where, and how much VRAM is free."
     if lines("load") and lines("splits"):
+        if run.producer.name == IK or lines("override"):
+            return "Some `buffer type overridden` lines are missing from this log, so the layers are estimated."
         return "Add `-v` to the command to see which experts are where." if run.takes_flags else None
     if lines("load"):
         return "The log ends before the model is loaded. Give all of it."

@@ -4,17 +4,34 @@ import polars as pl
 
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
+from moetrace.analyses.run.load import total
 from moetrace.analyses.verdicts import Basis, Blocker, Verdict
 from moetrace.rules.flags.table import IK
 from moetrace.rules.offload import offload_width, repack_stops_offload
 
 _FEATURE = "prompt_offload"
 _IK_OFFLOADS_FUSED_SINCE = 3683
+_IK_CUDA_INTERLEAVED_SINCE = 3714
 _ENGAGED = Verdict(_FEATURE, "engaged", "full batches upload the host experts and run on the GPU")
 
 
 def threshold(run: Run) -> int | None:
-    return offload_width(run.options, run.producer.name, run.producer.build, run.model.n_experts, run.model.top_k)
+    """Where ik's build is unknown, its buffers can show that it is older than its rule for each expert."""
+    name, model = run.producer.name, run.model
+    width = offload_width(run.options, name, run.producer.build, model.n_experts, model.top_k)
+    contradicted = not rule_known(run) and width and run.options.ubatch() < width and _outputs_on_gpu(run)
+    return offload_width(run.options, name, _IK_OFFLOADS_FUSED_SINCE) if contradicted else width
+
+
+def rule_known(run: Run) -> bool:
+    return run.producer.name != IK or run.oldest_build is not None
+
+
+def _outputs_on_gpu(run: Run) -> bool:
+    """Experts on the CPU write a batch's outputs into the host's compute buffer, which must then be large enough."""
+    buffers = (line for line in run.load.lines("buffer") if line.text == "compute" and "Host" in line.name)
+    outputs_mib = 4 * run.options.ubatch() * (run.model.top_k or 0) * (run.model.n_embd or 0) / 2**20
+    return 0 < total(buffers) < outputs_mib
 
 
 def verdict(frames: Frames, run: Run) -> Verdict:
@@ -65,9 +82,7 @@ def _seen_in_reservation(run: Run) -> bool | None:
     compute = max((gpu.compute_mib or 0 for gpu in gpus), default=0)
     if layer_mib and 0 < compute < layer_mib / 3:
         return False
-    on_host = sum(line.value or 0 for line in lines("buffer") if line.text == "compute" and "Host" in line.name)
-    outputs_mib = 4 * run.options.ubatch() * (run.model.top_k or 0) * (run.model.n_embd or 0) / 2**20
-    if 0 < on_host < outputs_mib:
+    if _outputs_on_gpu(run):
         return True
     merged = any(tensor.role == "gate_up" for tensor in run.placement.tensors)
     return False if run.placement.tensors and not merged and _whole_blocks(run) else None
@@ -85,7 +100,8 @@ def _repacked(run: Run) -> Blocker | None:
             "repacked", "logged", "they are repacked for the CPU", advice, evidence=run.placement.memory_evidence
         )
     types = [line for line in lines("tensor_type") if line.name not in ("f32", "f16") and (line.value or 0) > 2]
-    stuck = [line for line in types if repack_stops_offload(run.options, name, line.name)]
+    early = name == IK and (run.producer.build or _IK_CUDA_INTERLEAVED_SINCE) < _IK_CUDA_INTERLEAVED_SINCE
+    stuck = [t for t in types if repack_stops_offload(run.options, name, t.name) or (early and t.name.endswith("_r4"))]
     if run.options.run_time_repack and name == IK and (stuck or not types):
         advice = (
             "A GPU cannot read most repacked types. Without `-rtr`, long prompts gain and generation loses a little."
@@ -93,7 +109,9 @@ def _repacked(run: Run) -> Blocker | None:
         basis: Basis = "logged" if lines("repacked") else "derived"
         return Blocker("repacked", basis, "`-rtr` repacked them for the CPU", advice, evidence=lines.at("repacked"))
     if stuck:
-        advice = "Use a file without interleaved types, or with those that have CUDA kernels, such as iq4_k_r4."
+        advice = (
+            "For faster long prompts, use a file without `_r4` types. Recent builds also offload the `iq*_k_r4` ones."
+        )
         return Blocker("repacked", "derived", f"no GPU kernel reads {stuck[0].name}", advice, evidence=stuck[0].at)
     return None
 

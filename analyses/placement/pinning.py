@@ -38,8 +38,8 @@ def can_pin(run: Run) -> bool:
     """Old builds leave an override's tensors in plain memory, whatever the load mode."""
     if run.producer.name == IK and any(line.text == "CPU" for line in run.load.lines("override")):
         return False
-    by_ngl_alone = run.placement.cpu_blocks and not run.load.lines("override", "mmap_warning")
-    return bool(by_ngl_alone) or pins_host_experts(Options(load_mode="none"), run.producer.name, run.producer.build)
+    by_ngl_alone = not run.overridden
+    return by_ngl_alone or pins_host_experts(Options(load_mode="none"), run.producer.name, run.producer.build)
 
 
 def _blocker(run: Run) -> Blocker | None:
@@ -57,10 +57,16 @@ def _blocker(run: Run) -> Blocker | None:
         advice = f"Update: builds from {since} on can upload from pinned memory, which is faster."
         return Blocker("old_build", "derived", "this build does not pin what `-ot` moves", advice)
     mapped = placement.memory == "mapped" or (not lines("weights") and run.flags_known and run.options.mapped())
-    if mapped and run.producer.name != IK:
+    if run.producer.name == IK:  # it prints a mapped buffer as CPU, and pins overridden experts in spite of mmap
+        mapped = not run.overridden and not lines("pin_failed")
+    if mapped:
         advice = "Load the file instead of mapping it. That takes longer, and the experts must fit in RAM."
         return Blocker("mmap", "logged", "the file is mapped (mmap)", advice, evidence=placement.memory_evidence)
-    if lines("weights") and not run.options.no_host and (run.options.load_mode or run.producer.name == IK):
+    if (
+        lines("weights")
+        and not run.options.no_host
+        and (lines("override") if run.producer.name == IK else run.options.load_mode)
+    ):
         advice = "A failed pinning is logged only at debug verbosity. Check the free RAM, and GGML_CUDA_NO_PINNED."
         title = "pinning failed, or is switched off"
         return Blocker("pin_failed", "suspected", title, advice, evidence=placement.memory_evidence)

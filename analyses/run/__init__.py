@@ -28,6 +28,7 @@ from moetrace.rules.producers import Producer
 
 __all__ = ["Run", "read_run"]
 
+_IK_GRAPH_REUSE_SINCE = 3980
 _IK_OVERRIDE_SIZES_SINCE = 4228
 
 
@@ -50,6 +51,7 @@ class Run:
     placement: Placement
     speeds: Speeds
     moe_cache: MoeCache | None
+    failed: bool  # it ended before any request did
     mixed: bool  # several servers wrote the log at once
     device: Device | None
     environment: Mapping[str, str]
@@ -77,6 +79,12 @@ class Run:
         return self.gpus == () or bool(self.placement.cpu_blocks or (self.placement.some_on_host and not cached))
 
     @property
+    def overridden(self) -> bool:
+        """Whether an override moved tensors, by the user's flags or by `--fit`."""
+        beyond_ngl = self.placement.some_on_host and not self.placement.cpu_blocks
+        return bool(self.load.lines("override", "mmap_warning") or self.recorded.overrides or beyond_ngl)
+
+    @property
     def may_lack_gpu(self) -> bool:
         """`system_info` names CUDA, ROCm and Metal, but not Vulkan."""
         backends = self.load.lines.first("backends")
@@ -93,7 +101,8 @@ class Run:
         name = self.producer.name
         given = (BY_SPELLING[flag].since.get(name) for flag in self.flags if flag in BY_SPELLING)
         sized = name == IK and any(line.value for line in self.load.lines("override"))
-        bounds = (self.producer.since, _IK_OVERRIDE_SIZES_SINCE * sized, *given)
+        reuses = name == IK and self.load.lines.first("context", named="graph_reuse") is not None
+        bounds = (self.producer.since, _IK_OVERRIDE_SIZES_SINCE * sized, _IK_GRAPH_REUSE_SINCE * reuses, *given)
         return self.producer.build or max(filter(None, bounds), default=None)
 
     def has_flag(self, spelling: str) -> bool:
@@ -158,6 +167,10 @@ def _read(frames: Frames) -> Run:
     load, recorded = read_load(frames), options_of(settings.select("name", "value").rows())
     moe_cache, mixed = read_moe_cache(frames, load.span), "mixed" in frames.cache_messages["kind"]
     model, gpus = read_model(frames, load.lines), read_gpus(frames, load, moe_cache.mib_by_gpu if moe_cache else {})
+    speeds = read_speeds(frames, pl.lit(False) if mixed else load.span)
+    errors = frames.cache_messages.filter(load.span, pl.col("kind").is_in(["gpu_error", "abort", "load_failed"]))
+    last_failure, went_on = (max(load.lines(*kinds), default=()) for kinds in (("lacks", "no_memory"), ("ready",)))
+    broke = errors.height or frames.exits.height or last_failure > went_on
     asked = any(isinstance(entry, CpuMoe) and entry.layers for entry in recorded.overrides or ())
     clues = Clues(frames, load.lines, model, gpus, _flagged(recorded, model, producer), asked)
     return Run(
@@ -169,7 +182,8 @@ def _read(frames: Frames) -> Run:
         recorded=recorded,
         options=recorded | logged_options(frames, load.lines),
         placement=read_placement(clues),
-        speeds=read_speeds(frames, pl.lit(False) if mixed else load.span),
+        speeds=speeds,
+        failed=bool(broke and not (speeds.prompt or speeds.generation)),
         moe_cache=moe_cache,
         mixed=mixed,
         device=_device(frames),

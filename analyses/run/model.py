@@ -84,7 +84,7 @@ def read_model(frames: Frames, lines: Lines) -> Model:
     file = lines.first("model_file", "load")
     stem = re.sub(r"(-[0-9]{5}-of-[0-9]{5})?\.gguf$", "", file.text) if file and file.text.endswith(".gguf") else None
     return Model(
-        name=labels.get("general.name", "n/a").replace("n/a", "") or stem,
+        name=_name(labels.get("general.name", "n/a").replace("n/a", ""), stem),
         file_type=_file_type(labels.get("file type") or labels.get("model ftype")),
         architecture=labels.get("arch"),
         n_layers=n_layers,
@@ -114,9 +114,14 @@ def _probed(frames: Frames) -> dict[str, int]:
     return {name: value for name, value in figures.items() if value is not None}
 
 
+def _name(stated: str, stem: str | None) -> str | None:
+    """Converters often store a folder's name, such as "Models". A real name has a version or a size in it."""
+    return stem if not stated or (stem and re.search("[0-9]", stem) and not re.search("[0-9]", stated)) else stated
+
+
 def _file_type(printed: str | None) -> str | None:
     """As file names spell it: `Q4_K - Medium` is Q4_K_M."""
     if printed is None or "unknown" in printed or "guessed" in printed:
         return None
-    name, _, detail = printed.removeprefix("all ").partition(" - ")
+    name, _, detail = printed.removeprefix("all ").replace("Q2_K - Medium", "Q2_K").partition(" - ")
     return name.split()[0] + (f"_{detail[0]}" if detail in ("Small", "Medium", "Large") else "")

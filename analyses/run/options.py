@@ -26,6 +26,7 @@ def logged_options(frames: Frames, lines: Lines) -> Options:
         flash_attn=_SWITCHES.get(attention.text if attention else context.get("flash_attn", "")),
         type_k=cache and cache.name,
         type_v=cache and cache.text,
+        attention_max_batch=numbers.get("attn_max_b"),
         mla=numbers.get("mla_attn"),
         fused_moe=_SWITCHES.get(context.get("fused_moe", "")),
         load_mode={"true": "mmap", "false": "none"}.get(mode.text, mode.text)

@@ -58,7 +58,7 @@ class Screen:
 
 
 def first_screen(explanation: Explanation) -> Screen:
-    codes = {notice.code for notice in explanation.warnings}
+    codes = _codes(explanation)
     notices = [n for n in explanation.warnings if n.code not in _SAID_BY_A_LINE and _SAID_BY.get(n.code) not in codes]
     is_part = len(explanation) < len(FEATURES)  # a part was asked for by name, so its unknowns are answers
     lines = tuple(_placement(explanation))
@@ -70,7 +70,7 @@ def first_screen(explanation: Explanation) -> Screen:
     )
     return Screen(
         headline=_headline(explanation.run),
-        urgent=tuple(notice for notice in notices if notice.urgent),
+        urgent=tuple(sorted((n for n in notices if n.urgent), key=lambda notice: notice.code != "out_of_memory")),
         lines=(*lines, *_bottlenecks(explanation), *_best(explanation)),
         verdicts=tuple(others),
         steps=tuple(map(_step, explanation.actions)),
@@ -79,7 +79,13 @@ def first_screen(explanation: Explanation) -> Screen:
     )
 
 
+def _codes(explanation: Explanation) -> set[str]:
+    return {notice.code for notice in explanation.warnings}
+
+
 def _says_something(verdict: Verdict) -> bool:
+    if (verdict.feature, verdict.state) == ("fused_moe", "engaged"):  # the default
+        return False
     return bool(verdict.state in SETTLED or verdict.gates or verdict.blockers)
 
 
@@ -105,7 +111,7 @@ def _short(card: str) -> str:
 def _placement(explanation: Explanation) -> Iterator[Line]:
     """The line on prompts tells of offload and pinning where they work, and of the usual mapped file."""
     causes = {verdict.feature: {blocker.code for blocker in verdict.blockers} for verdict in explanation}
-    on_host = any(notice.code in _SAID_BY_A_LINE for notice in explanation.warnings)
+    on_host = bool(_SAID_BY_A_LINE & _codes(explanation))
     for verdict in explanation:
         found = causes[verdict.feature]
         shown = {
@@ -172,6 +178,9 @@ def _closing(explanation: Explanation) -> str:
         estimated = "Each gain is an estimate from this run, for that step alone. " * any(a.low for a in untried)
         return f"{estimated}To measure: `moetrace trial -- COMMAND`" * bool(untried and explanation.run.generation_tps)
     states = {verdict.feature: verdict.state for verdict in explanation}
-    troubled = {"partial", "dormant"} & {*states.values()} or any(notice.urgent for notice in explanation.warnings)
+    stopped = any(notice.urgent and notice.code not in _SAID_BY_A_LINE for notice in explanation.warnings)
+    if explanation.bottlenecks and explanation.run.n_ubatch and "layers_on_cpu" in _codes(explanation) and not stopped:
+        return "No flag is expected to help much."
+    troubled = {"partial", "dormant"} & {*states.values()} or stopped
     healthy = states.get("gpu_experts") == "engaged" and len(states) == len(FEATURES) and not troubled
     return "Nothing is wrong: no fast path is dormant." * healthy

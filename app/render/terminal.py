@@ -48,7 +48,7 @@ def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     deaths: list[str] = []
     body: list[str] = []
     for notice in screen.urgent:
-        (deaths if notice.code in _DEATHS else body).extend(
+        (deaths if notice.code in _DEATHS and not body else body).extend(
             style.labelled("First", _cited(notice.message, notice.evidence))
         )
     for line in screen.lines:

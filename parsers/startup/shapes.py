@@ -49,7 +49,7 @@ LOAD = (
     Shape("model_file", "loading model '", rf"load_model: +loading model '{_FILE}'"),
     Shape("draft", "loading draft model", r"loading draft model"),
     Shape("draft", "loading DRAFT model", r"loading DRAFT model"),
-    Shape("load", "loaded meta data", rf"llama_model_loader: +loaded meta data with .* from {_FILE} \(version"),
+    Shape("load", "loaded meta data", rf"llama_model_loader: +loaded meta data with (?:.* from {_FILE} \(version)?"),
     Shape("key", "- kv ", rf"- kv +[0-9]+: +[a-z0-9_-]+\.(?<name>{_KEYS}|{_MORE_KEYS}) +[ui]32 += {_VALUE}\s*$"),
     Shape("tensor_type", "- type ", rf"llama_model_loader: +- type +(?<name>{_WORD}): +{_VALUE} tensors"),
     Shape("figure", "print_", rf"{_META}(?<name>n_[a-z_]+|no_alloc|vocab_only) *= {_VALUE}\s*$"),
@@ -77,7 +77,9 @@ LOAD = (
     Shape("cache_types", " K (", r" K \((?<name>[a-z0-9_]+)\): .*, V \((?<text>[a-z0-9_]+)\)"),
     Shape("repacked", "= Repacked ", rf"= Repacked {_VALUE} tensors"),
     Shape(
-        "context", "llama_", rf"{_CONTEXT}(?<name>n_[a-z_]+|flash_attn|fused_moe|mla_attn) *= (?<text>[a-z0-9]+)\s*$"
+        "context",
+        "llama_",
+        rf"{_CONTEXT}(?<name>n_[a-z_]+|flash_attn|fused_moe|mla_attn|attn_max_b|graph_reuse) *= (?<text>[a-z0-9]+)\s*$",
     ),
     Shape("flash_attn", "Flash Attention", r"Flash Attention (?:was auto, set to )?(?<text>enabled|disabled)"),
     Shape("sweep_ubatch", "n_kv_max", rf"n_kv_max = [0-9]+, n_batch = {_OF}, n_ubatch = {_VALUE},"),
@@ -109,6 +111,7 @@ LOAD = (
     ),
     Shape("pin_failed", "pinned memory", rf"[Ff]ailed to allocate (?:{_VALUE} Mi?B of )?pinned memory"),
     Shape("pin_failed", "cudaHostRegister", rf"cudaHostRegister of {_VALUE} MiB failed"),
+    Shape("no_kernels", "no kernel image", r"no kernel image is available"),
     Shape("lock_failed", "failed to mlock", r"failed to mlock"),
     Shape("no_memory", "Malloc failed", rf"allocating {_VALUE} MiB on device (?<name>[0-9]+): [a-z]+Malloc failed"),
     Shape("no_buffer", "failed to allocate", rf"failed to allocate (?<name>{_BUFFER}) buffer of size {_VALUE}"),

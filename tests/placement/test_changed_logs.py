@@ -209,3 +209,23 @@ def test_a_buffer_over_several_gpus_is_no_further_gpu(explain_text):
     explanation = explain_text(text("ik-cpu-experts", ("      CUDA0 buffer size", " CUDA_Split buffer size")))
     assert (explanation.run.gpus, explanation.run.host_expert_layers) == (1, 8)
     assert "VRAM is free" not in explanation["gpu_experts"].summary
+
+
+def test_a_flag_that_the_log_proves_is_named_without_a_build_number(explain_text):
+    old = re.sub(r"\(size = .*?\) |.*graph_reuse.*\n", "", text("ik-repacked"))
+    actions = {action.code: action for action in explain_text(old).actions}
+    assert actions["allow_offload"].drop == ("--run-time-repack",)
+    assert "--override-tensor" in actions["more_experts_on_gpu"].drop
+
+
+def test_a_program_that_crashed_before_any_request_is_not_tuned(explain_text):
+    crash = "E CUDA error: no kernel image is available for execution on the device\n"
+    explanation = explain_text(until(text("cpu-experts"), "warming up the model") + crash)
+    assert codes(explanation.actions) == ["use_gpu"]
+    assert "CMAKE_CUDA_ARCHITECTURES" in explanation.actions[0].summary
+    assert not explanation.bottlenecks
+
+
+def test_experts_are_not_sent_to_the_host_when_all_are_there(explain_text):
+    explanation = explain_text(re.sub(r"\d+ MiB free", "1200 MiB free", text("ik-cli")))
+    assert explanation.actions[0].summary.endswith("more than is free, so first shorten `-c`")

@@ -146,7 +146,7 @@ def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
         return
     if run.has_flag("--fit-target") and run.load.lines("fit_failed"):
         yield action(run, "reduce_memory", LET_FIT_DECIDE, None, "moves experts to the host until the rest fits")
-    elif blocks and layer_mib and (lacking := _lacking_mib(run, shortage)):
+    elif blocks and layer_mib and (now or not run.overridden) and (lacking := _lacking_mib(run, shortage)):
         more = min(len(blocks) - now, math.ceil(lacking / layer_mib))
         if len(gpus) == 1:
             summary = f"frees about {size(more * layer_mib)} of VRAM"

@@ -26,6 +26,6 @@ def ranked(actions: Iterable[Action]) -> tuple[Action, ...]:
 
 def _rank(action: Action) -> int:
     rank = _RANKS.get(action.code, _OTHERS)
-    if action.low and action.high and action.low * action.high < 1:  # as likely to lose
+    if action.phase == "prompt" and (action.low or 1) * (action.high or 1) < 1:  # uploads that are likelier to lose
         return max(rank, _OTHERS)
     return _OTHERS if rank == 0 and action.basis == "suspected" else rank

@@ -229,3 +229,9 @@ def test_a_program_that_crashed_before_any_request_is_not_tuned(explain_text):
 def test_experts_are_not_sent_to_the_host_when_all_are_there(explain_text):
     explanation = explain_text(re.sub(r"\d+ MiB free", "1200 MiB free", text("ik-cli")))
     assert explanation.actions[0].summary.endswith("more than is free, so first shorten `-c`")
+
+
+def test_weights_that_do_not_fit_give_a_number_of_host_layers(explain_text):
+    start = until(text("stock-gpu", ("80538 MiB free", "4000 MiB free")), "offloading output")
+    failure = OOM.format("4369.98") + "E llama_model_load: unable to allocate CUDA0 buffer\n"
+    assert [action.args for action in explain_text(start + failure).actions] == [("--n-cpu-moe", "9")]

@@ -18,10 +18,7 @@ SIGNS = r'\{\s*"moetrace"\s*:'
 SCHEMAS = {name: schemas.SCHEMAS[name] for name in ("graph_messages", "facts", "devices", "settings")}
 
 _NOT_TELEMETRY = rf'{SIGNS}\s*{VERSION}\s*,\s*"event"\s*:\s*"(?:device|settings|warmup)".*\}}'
-_RAW = pl.Schema(
-    dict.fromkeys(("name", *(f"raw_{key}" for key in telemetry.FIELDS), "extra"), pl.String())
-    | {"trailing_text": pl.Boolean()}
-)
+_RAW = pl.Schema(dict.fromkeys(("name", *(f"raw_{key}" for key in telemetry.FIELDS), "extra"), pl.String()))
 _LARGEST = 2**31
 
 
@@ -39,7 +36,8 @@ def bodies(lines: pl.Series) -> pl.Series:
 
 def parse_bodies(distinct: pl.Series) -> pl.DataFrame:
     """As `telemetry.parse`."""
-    return telemetry.typed(pl.DataFrame([_raw(_record(body + "}")) for body in distinct], _RAW).with_row_index("body"))
+    raw = pl.DataFrame([_raw(_record(body + "}")) for body in distinct], _RAW).with_row_index("body")
+    return telemetry.typed(raw.with_columns(trailing_text=False, repeats_key=False))
 
 
 def _raw(record: dict[str, Any]) -> dict[str, object]:
@@ -47,7 +45,7 @@ def _raw(record: dict[str, Any]) -> dict[str, object]:
     name = values.pop("name", None)
     known = {f"raw_{key}": values.pop(key) for key in telemetry.FIELDS if key in values}
     extra = " ".join(f"{_text(key)}={value}" for key, value in values.items())
-    return {"name": name, **known, "extra": extra or None, "trailing_text": False}
+    return {"name": name, **known, "extra": extra or None}
 
 
 def _text(value: object) -> str:

@@ -9,7 +9,7 @@ import polars as pl
 
 from moetrace.parsers import line_readers
 from moetrace.parsers.line_readers import holding
-from moetrace.parsers.log import endings, marks, mending, wrappers
+from moetrace.parsers.log import endings, marks, mending, strays, wrappers
 from moetrace.parsers.log.lines import Chunk, sort_lines
 from moetrace.parsers.log.marks import Telemetry
 from moetrace.parsers.log.stretches import Stretch, stretches
@@ -69,6 +69,9 @@ def read_log(chunks: Iterable[str], file: str) -> Log:
     only_cut = bool(found.last_line) and (read.doubtful == found.lines).all() and read.unread.height > 0
     if len(loose) or (len(read.doubtful) and not only_cut):
         read, others = _with_mended(found, read, mending.mend(chunks, read, loose), bodies)
+    if len(changed := strays.lines(read.marks, read.kinds)):
+        rest = read.marks.filter(~pl.col("line").is_in(changed.implode()))
+        read = _with_unread(_with_kinds_in_use(replace(read, marks=rest)), changed, strays.CAUSE)
     if found.last_line and _lacks_its_end(read, found.lines):
         read = _with_unread(replace(read, marks=read.marks.head(-1)), [found.lines])
     recognised = bool(read.marks.height or read.unread.height) or has_log_signs(found.start)
@@ -136,9 +139,16 @@ def _with_mended(
     return _with_unread(read, mended.fragments), others
 
 
-def _with_unread(read: Telemetry, lines: Iterable[int]) -> Telemetry:
-    added = pl.DataFrame([(line, CUT_OR_SPLIT) for line in lines], read.unread.schema, orient="row")
+def _with_unread(read: Telemetry, lines: Iterable[int], cause: str = CUT_OR_SPLIT) -> Telemetry:
+    added = pl.DataFrame([(line, cause) for line in lines], read.unread.schema, orient="row")
     return replace(read, unread=pl.concat([read.unread, added]).sort("line", maintain_order=True))
+
+
+def _with_kinds_in_use(read: Telemetry) -> Telemetry:
+    used = read.marks["kind"].unique().sort()
+    return replace(
+        read, marks=read.marks.with_columns(kind=used.search_sorted(read.marks["kind"])), kinds=read.kinds[used]
+    )
 
 
 def _lacks_its_end(read: Telemetry, last_line: int) -> bool:

@@ -53,12 +53,12 @@ def parse(bodies: pl.Series) -> pl.DataFrame:
             trailing_text=unnamed.str.replace(_KEY_VALUES, "") != "",
         )
         .with_columns(pairs.str.extract(rf"(?:^|\s){key}=(\S*)").alias(f"raw_{key}") for key in FIELDS)
-        .with_columns(extra=_unknown_keys(pairs))
+        .with_columns(extra=_unknown_keys(pairs), repeats_key=_repeats_key(pairs))
     )
 
 
 def typed(raw: pl.DataFrame) -> pl.DataFrame:
-    """`raw` has `body`, `name`, `extra`, `trailing_text`, and each field as text under `raw_<key>`."""
+    """`raw` has `body`, `name`, `extra`, `trailing_text`, `repeats_key`, and each field as text under `raw_<key>`."""
     return (
         raw.with_columns(_typed(key, dtype) for key, dtype in FIELDS.items())
         .with_columns(cause=_cause())
@@ -92,6 +92,11 @@ def _unknown_keys(pairs: pl.Expr) -> pl.Expr:
     return pl.when(unknown != "").then(unknown)
 
 
+def _repeats_key(pairs: pl.Expr) -> pl.Expr:
+    printed = pairs.str.count_matches(rf"(?:^|\s)(?:{'|'.join(FIELDS)})=")
+    return printed > pl.sum_horizontal(pl.col("^raw_.*$").is_not_null())
+
+
 def _unknown_word() -> pl.Expr:
     return pl.any_horizontal(~pl.col(key).is_in(words) for key, words in KNOWN_WORDS.items())
 
@@ -102,6 +107,7 @@ def _cause() -> pl.Expr:
         (event == name) & pl.col(key).is_null() for name, keys in _REQUIRED.items() for key in keys
     )
     malformed = pl.any_horizontal(pl.col(f"raw_{key}").is_not_null() & pl.col(key).is_null() for key in FIELDS)
+    malformed |= pl.col("repeats_key")
     cut_word = pl.any_horizontal(
         pl.col(key).is_in(sorted({word[:end] for word in words for end in range(len(word))} - set(words)))
         for key, words in KNOWN_WORDS.items()

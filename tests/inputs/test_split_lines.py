@@ -126,3 +126,23 @@ def test_a_cut_file_gives_the_result_of_its_whole_lines(form, sample, load_text)
     capture = load_text(longer[: len(whole) + 71])
     assert capture.executions.equals(load_text(whole).executions)
     assert capture.notes.filter(pl.col("code") == "cut_log").height == 1
+
+
+@pytest.mark.parametrize(
+    ("printed", "damaged"),
+    [
+        ("reason=flag_off\n", "reason=flag_offs\n"),
+        ("event=graph name=ffn_moe_up-1", "event=grHelloaph name=ffn_moe_up-1"),
+        ("variant=moe", "variant=m_Koe"),
+        ("width=8 mmvq_max", "width=81 mmvq_max"),
+        ("width=8 pairs=64 var", "width=8 pairs=640 var"),
+        (" ne11=1 width=4", " width=9 ne11=1 width=4"),
+    ],
+)
+def test_a_programs_text_that_cannot_be_taken_out_is_reported(printed, damaged, sample):
+    expected, _ = events(sample("flag-off"))
+    head, tail = sample("flag-off")[:20_000], sample("flag-off")[20_000:]
+    found, unread = events(head + tail.replace(printed, damaged, 1))
+    assert found.join(expected, on=found.columns, how="anti", nulls_equal=True).rows() == []
+    assert (found.height + unread, unread <= 1) == (expected.height, True)
+    assert printed in tail

@@ -16,19 +16,20 @@ _CUT = re.compile(
             r'^\{"(?:log|moe|type|__CURSOR).*[^}]$',
             r"\([^()]*$|\[ Prompt[^\]]*$|[=/]$",
             r"(?:size|time) += +[0-9.,]+(?: M| Mi| m| ms / +[0-9]+)?$",  # before its unit
+            r"(?:overridd?en to|flash_attn +=) (?!(?:CPU|[A-Za-z]+_Host|[A-Za-z]*[0-9]+|auto|enabled|disabled)$)\w+$",
         )
     )
 )
 
 
 def without_cut_part(others: pl.DataFrame, number: int, last_line: str) -> tuple[pl.DataFrame, bool]:
-    """`others`, less a last number that may have lost digits, and whether the log is or may be cut."""
+    """`others`, less a last number or word that may have lost its end, and whether the log is or may be cut."""
     last, text = others.tail(1).filter(line=number), pl.col("text")
     cut = bool(_CUT.search(last_line[-_LAST_CHARACTERS:]))
-    if last.is_empty() or not _OPEN_NUMBER.search(last_line[-2:]):
+    if last.is_empty() or not (cut or _OPEN_NUMBER.search(last_line[-2:])):
         return others, cut
     if not cut:
         read, longer = (line_readers.parse(lines) for lines in (last, last.with_columns(text + "1")))
         if all(frame.equals(longer[name]) for name, frame in read.items()):
             return others, False
-    return pl.concat([others.head(-1), last.with_columns(text.str.strip_chars_end("0123456789.,"))]), True
+    return pl.concat([others.head(-1), last.with_columns(text.str.replace(r"[A-Za-z0-9_.,]+$", ""))]), True

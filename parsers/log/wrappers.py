@@ -76,7 +76,7 @@ def as_printed(text: str) -> str:
     rows = unwrapped(text)
     if rows.height > rows["line"][-1]:
         rows = rows.group_by("line", maintain_order=True).agg(_TEXT.str.join(" "))
-    lines = rows["text"]
+    lines = rows["text"].str.replace(r"^.*\r([^\r])", "$1") if "\r" in text else rows["text"]  # after a progress bar
     sample = lines.gather_every(len(lines) // 256 + 1)
     sample = sample.filter(sample.str.strip_chars() != "")
     if (without_prefix(sample) != sample).sum() * 2 > len(sample):

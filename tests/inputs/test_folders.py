@@ -8,6 +8,8 @@ import pytest
 
 import moetrace
 
+pytestmark = pytest.mark.slow
+
 QUOTED = "[dflash-mmid] event=mmvq type=q4_K width=4 pairs=32 variant=moe reason=flag_off"
 
 

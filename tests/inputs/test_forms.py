@@ -18,6 +18,8 @@ import moetrace
 from moetrace.parsers.log.reader import read_log
 from moetrace.parsers.text import read_text
 
+pytestmark = pytest.mark.slow
+
 ANY_TEXT = forms.COLLECTORS | forms.TERMINALS | forms.ENCODINGS
 LOG_FORMS = ANY_TEXT | forms.LOGS_ONLY
 

@@ -16,6 +16,8 @@ import moetrace
 from moetrace.parsers import text
 from moetrace.parsers.routing import read_routing
 
+pytestmark = pytest.mark.slow
+
 MOETRACE = (sys.executable, "-m", "moetrace")
 MEMORY_CAP, CPU_CAP_S, FILE_CAP = 1 << 30, 20, 200 << 20
 LINE = b"[dflash-mmid] event=mmvq type=q4_K width=4 pairs=32 variant=grouped\n"

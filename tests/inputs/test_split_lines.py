@@ -10,6 +10,8 @@ from inputs.forms import assert_same
 import moetrace
 from moetrace.parsers.log.reader import read_log
 
+pytestmark = pytest.mark.slow
+
 TAG = "[dflash-mmid]"
 WRITERS = {
     "a line": "srv  log_server_r: request: GET /health 127.0.0.1 200\n",

@@ -9,6 +9,8 @@ from inputs.forms import assert_same
 import moetrace
 from moetrace.parsers.log.reader import read_log
 
+pytestmark = pytest.mark.slow
+
 
 def kept(text):
     return read_log([text], "log").others.select("line", "text").rows()

@@ -12,6 +12,8 @@ from properties import damage
 import moetrace
 from moetrace.analyses.features import FEATURES
 
+pytestmark = pytest.mark.slow
+
 SEEDS = 8
 ROOT = Path(__file__).parents[2]
 OTHER_TEXTS = sorted(

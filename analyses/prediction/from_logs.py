@@ -71,7 +71,7 @@ def _baseline(frames: Frames, model: Shape | None) -> Baseline:
         tuple(traced[phase] for phase in PHASES if phase in traced),
         {name: value for name, value in traits.items() if value not in (None, ())},
         (
-            *from_traces.parts(frames, config.setup, depth),
+            *from_traces.parts(frames, config, depth),
             *from_traces.routing(frames, config.setup, config.shape.n_experts),
         ),
         run.gpus,
@@ -101,6 +101,8 @@ def _config(frames: Frames, run: Run, model: Shape) -> Config:
     if run.gpus == ():
         return config
     overrides = _overrides(run, model)
+    if run.recorded.overrides and not model.n_layers:
+        return replace(config, hidden=False)
     if overrides is None or not model.n_layers:
         return config if placement.some_on_host is not False else config.changed(Options(ALL_LAYERS, ()))
     options = replace(options, overrides=overrides, n_gpu_layers=_gpu_layers(config, placement.cpu_blocks or 0))

@@ -8,11 +8,11 @@ import polars as pl
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.passes import phases
 from moetrace.analyses.prediction.baselines import Result, Test
+from moetrace.analyses.prediction.configs import Config
 from moetrace.analyses.prediction.costs.work import Observation, Part, Passes, Setup, Work, job
 from moetrace.analyses.slots.recorded import routing_widths
 
-_NOISES: dict[Part, float] = {"upload": 0.04, "cpu": 0.08, "kernels": 0.15}
-_ROUTING_NOISE = 0.03
+_NOISES: dict[Part, float] = {"upload": 0.06, "cpu": 0.08, "kernels": 0.15, "used_experts": 0.04}
 _WIDTH = pl.col("width")
 
 
@@ -32,26 +32,37 @@ def results(frames: Frames) -> Iterator[Result]:
             yield Result(Test(phase, (Work(phase, lengths),)), (sum(lengths) / cost.tps,))
 
 
-def parts(frames: Frames, setup: Setup, depth: float) -> Iterator[Observation]:
-    """The typical upload, CPU and kernel time of the widest prompt passes and the usual generation passes."""
+def parts(frames: Frames, config: Config, depth: float) -> Iterator[Observation]:
+    """What the widest prompt passes and the usual generation passes typically took, and how much they uploaded."""
+    setup, model = config.setup, config.shape
+    host_bytes = model.expert_bytes * setup.host.prompt_experts if model.sized else 0
     for phase, cost in phases(frames).items():
         usual = _own(frames).filter(phase=phase, width=cost.width or 0)
         if usual.is_empty():
             continue
-        medians = usual.select(
-            upload=(pl.col("upload_ns") + pl.col("dense_upload_ns").fill_null(0)).median(),
-            cpu=pl.median("cpu_ns"),
-            kernels=pl.median("kernel_ns"),
-        ).row(0, named=True)
+        typical = _typical(usual, bool(cost.pageable) or (cost.host_timed and not setup.pinned))
         one = job(setup, phase, (Passes(cost.width or 1, 1),), depth)
-        uploads = bool(medians["upload"])
-        as_modelled = uploads == (one.passes[0].width >= setup.min_batch)
-        wanted = {"upload": uploads and as_modelled, "cpu": not uploads, "kernels": True}
-        if cost.host_timed:  # the probe sees only how long the host waits for the GPU
-            wanted |= {"upload": False, "kernels": False}
-        for part, noise in _NOISES.items():
-            if medians[part] and wanted[part] and (setup.host or part == "kernels"):
-                yield Observation(replace(one, part=part), medians[part] / 1e9, noise)
+        uploads, offloaded = bool(typical["bytes"]), one.passes[0].width >= setup.min_batch
+        values: dict[Part, float | None] = {"kernels": typical["kernels"]}
+        if setup.host and not uploads:
+            values["cpu"] = typical["cpu"]
+        elif setup.host and offloaded:
+            values["upload"] = None if cost.host_timed and setup.pinned else typical["upload"]
+            values["used_experts"] = host_bytes and min(typical["bytes"] / host_bytes, 1)
+        for part, value in values.items():
+            if value:
+                yield Observation(replace(one, part=part), value, _NOISES[part])
+
+
+def _typical(passes: pl.DataFrame, pageable: bool) -> dict[str, float]:
+    """A pageable upload also keeps the host busy staging it, which a trace's copies do not show."""
+    warm = passes.filter(~pl.col("first_use") | pl.col("first_use").all()).with_columns(pl.col("^.*_ns$").fill_null(0))
+    copies = pl.col("upload_ns") + pl.col("dense_upload_ns")
+    rest = pl.col("end_ns") - pl.col("start_ns") - pl.sum_horizontal("kernel_ns", "cpu_ns", "first_use_ns")
+    staged = pl.when(pl.col("kernel_ns") > 0).then(pl.max_horizontal(copies, rest)).otherwise(copies)
+    seconds = {"upload": staged if pageable else copies, "cpu": pl.col("cpu_ns"), "kernels": pl.col("kernel_ns")}
+    medians = {name: column.median() / 1e9 for name, column in seconds.items()}
+    return warm.select(**medians, bytes=pl.median("upload_bytes").fill_null(0)).row(0, named=True)
 
 
 def routing(frames: Frames, setup: Setup, n_experts: int | None) -> Iterator[Observation]:
@@ -59,12 +70,13 @@ def routing(frames: Frames, setup: Setup, n_experts: int | None) -> Iterator[Obs
     for width, distinct in routing_widths(frames).select("width", "distinct_experts").rows() if n_experts else ():
         if width > 1:
             one = replace(job(setup, "prompt", (Passes(width, 1),), 0), part="used_experts")
-            yield Observation(one, distinct / (n_experts or 1), _ROUTING_NOISE)
+            yield Observation(one, distinct / (n_experts or 1), _NOISES["used_experts"])
 
 
 def upload_share(frames: Frames) -> float | None:
+    """The most of a prompt's time that pinning could save: all but the CPU's and the kernels'."""
     cost = phases(frames).get("prompt")
-    return cost.shares["upload"] if cost and not cost.host_timed else None
+    return cost.shares["upload"] + cost.shares["launch"] if cost and not cost.host_timed else None
 
 
 def _own(frames: Frames) -> pl.DataFrame:

@@ -13,6 +13,7 @@ from moetrace.rules.placement import expert_role, gpu_blocks
 
 ASSUMED_CONTEXT = 4096
 _LARGEST_OVER_MEAN = 1.35  # `down` often has more bits
+_USUAL_CELL_BYTES = 4096
 _STEEPEST = 1.5
 
 
@@ -42,12 +43,15 @@ def memory_of(base: Baseline, config: Config) -> Memory:
 
 
 def growth_mib(base: Baseline, config: Config) -> float | None:
-    """A KV cache of unknown size does not matter while it stays as it is."""
-    old = base.config
-    before, after = memory_of(base, old), memory_of(base, config)
-    if (_cache_blocks(old), _n_ctx(old)) == (_cache_blocks(config), _n_ctx(config)) and before.context_mib is None:
-        before, after = replace(before, context_mib=0), replace(after, context_mib=0)
-    return None if before.total_mib is None or after.total_mib is None else after.total_mib - before.total_mib
+    """Where nothing sizes the KV cache, a generous usual size stands in, if the context's length is known."""
+    totals = []
+    for one in (base.config, config):
+        memory = memory_of(base, one)
+        if memory.context_mib is None and (one.options.n_ctx or _cache_blocks(base.config) == _cache_blocks(config)):
+            memory = replace(memory, context_mib=len(_cache_blocks(one)) * _n_ctx(one) * _USUAL_CELL_BYTES / MIB)
+        totals.append(memory.total_mib)
+    before, after = totals
+    return None if before is None or after is None else after - before
 
 
 def limit_mib(base: Baseline) -> float | None:

@@ -90,20 +90,21 @@ class Pool:
         return [self._speed(config, test, *rate) for (config, test), rate in zip(cases, rates, strict=True)]
 
     def speedup(self, config: Config, test: Test) -> Speedup | None:
+        """A process's first prompt is slower, and gains less. The range holds with and without that."""
         old = self.base.config
         if support.missing_run(self.base, self.members, config, test.phase):
             return None
         basis: Basis = "suspected" if support.PINNING in self._assumptions(config, test) else "derived"
         if _jobs(old, test) == _jobs(config, test):
             return Speedup(1, 1, 1, "derived", "these flags change nothing for it")
-        before, after = self.seconds([(old, test), (config, test)])[0].T
-        gains = (before / after) ** (1 + _ERROR_OF_A_GAIN * normal_draws(len(before), 2)[:, 0])
-        if self.base.upload_share and config.setup == replace(old.setup, pinned=config.pinned):
-            gains = gains.clip(max=1 / max(1 - self.base.upload_share, 0.01))
-        low, high = np.quantile(gains, _RANGE).tolist()
-        return Speedup(
-            low, float(np.median(gains[self.fit.likeliest]).clip(low, high)), high, basis, self._rests_on(config, test)
-        )
+        warm = Test(test.name, tuple(replace(work, is_first=False) for work in test.works))
+        seconds = self.seconds([(one, some) for one in (old, config) for some in (test, warm)])[0]
+        gains = (seconds[:, :2] / seconds[:, 2:]) ** (1 + _ERROR_OF_A_GAIN * normal_draws(len(seconds), 2)[:, :1])
+        if config.pinned and config.setup == replace(old.setup, pinned=True):
+            gains = gains.clip(1, 1 / max(1 - (self.base.upload_share or 1), 1e-3))
+        lows, highs = np.quantile(gains, _RANGE, axis=0).tolist()
+        likely = float(np.median(gains[self.fit.likeliest, 1]).clip(min(lows), max(highs)))
+        return Speedup(min(lows), likely, max(highs), basis, self._rests_on(config, test))
 
     def measured(self, config: Config, test: Test) -> float | None:
         """The speed of the runs that had this configuration, as far as this test feels it."""

@@ -80,7 +80,7 @@ def sources(pool: Sequence[Baseline], phase: Phase, has_link: bool) -> str:
         rows and f"{len(rows)} rows of " * (len(rows) > 1) + listed(dict.fromkeys(rows), 2),
         logs and f"the timings of {logs[0] if len(logs) == 1 else counted(len(logs), 'run')}",
         any(one.is_traced for one in pool) and "the traced passes",
-        any(part.job.part == "used_experts" for one in pool for part in one.parts) and "the recorded routing",
+        any(part.job.part == "used_experts" for one in pool for part in one.parts) and "the experts that were used",
         has_link and phase == "prompt" and "the measured link",
     )
     return listed(filter(None, parts))

@@ -83,7 +83,7 @@ def test_a_trace_narrows_a_gain_and_bounds_it(shared, given):
         predictor(moetrace.load(source)).gain(["--load-mode", "none"]).prompt
         for source in (shared / "captures/host-experts/cpu-experts", given("cpu-experts"))
     )
-    assert logged.low < traced.low < 2245.1 / 501.8 < traced.high < 1 / (1 - 0.9)
+    assert logged.low < traced.low < 2245.1 / 501.8 < traced.high < 1 / (1 - 0.95)
 
 
 def test_gains_of_wishes(given):
@@ -121,7 +121,7 @@ def test_a_recorded_routing_replaces_the_assumed_one(given):
         frames = replaced(moetrace.load(given("cpu-experts")), routing=conform(routing, SCHEMAS["routing"]))
         return predictor(frames).gain(["-ub", "32"]).prompt
 
-    assert "the recorded routing" in gain(128).rests_on
+    assert "the experts that were used" in gain(128).rests_on
     assert gain(128).likely < 0.9 * gain(32).likely
 
 

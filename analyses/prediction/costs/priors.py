@@ -19,13 +19,13 @@ class Belief(NamedTuple):
 USUAL = {
     # The model
     "size": Belief(1, 1.2),
-    "layers": Belief(40, 0.4),
+    "layers": Belief(36, 0.55),
     "sparsity": Belief(1 / 16, 0.6),
     "evenness": Belief(2, 0.9),
     "hidden_share": Belief(4, 1.5),
     # Seconds per byte, on top of the fastest link's
     "link": Belief(1 / 25e9, 0.9),
-    "staging": Belief(1 / 15e9, 1.0),
+    "staging": Belief(1 / 12e9, 1.1),
     "unused_uploaded": Belief(0.3, 3),
     # The CPU: a common factor, then seconds per byte, per operation and per layer
     "cpu": Belief(1, 0.4),
@@ -67,4 +67,7 @@ class Prior:
         """The quantities at these standard scores, which are on the last axis. That axis is left with length 1."""
         medians, spreads = np.array(list((USUAL | dict(self.beliefs)).values())).T
         found = medians * np.exp(spreads * 3 * np.sinh(np.clip(scores, -6, 6) / 3))
-        return {name: found[..., index, None] for index, name in enumerate(USUAL)}
+        values = {name: found[..., index, None] for index, name in enumerate(USUAL)}
+        if "layers" not in self.beliefs:  # a smaller model has fewer
+            values["layers"] = values["layers"] * np.cbrt(values["size"])
+        return values

@@ -40,13 +40,14 @@ def parts(frames: Frames, config: Config, depth: float) -> Iterator[Observation]
         usual = _own(frames).filter(phase=phase, width=cost.width or 0)
         if usual.is_empty():
             continue
-        typical = _typical(usual, bool(cost.pageable) or (cost.host_timed and not setup.pinned))
+        typical = _typical(usual)
         one = job(setup, phase, (Passes(cost.width or 1, 1),), depth)
         uploads, offloaded = bool(typical["bytes"]), one.passes[0].width >= setup.min_batch
         values: dict[Part, float | None] = {"kernels": typical["kernels"]}
         if setup.host and not uploads:
             values["cpu"] = typical["cpu"]
         elif setup.host and offloaded:
+            # The probe times the host, which only a pageable upload holds up.
             values["upload"] = None if cost.host_timed and setup.pinned else typical["upload"]
             values["used_experts"] = host_bytes and min(typical["bytes"] / host_bytes, 1)
         for part, value in values.items():
@@ -54,15 +55,14 @@ def parts(frames: Frames, config: Config, depth: float) -> Iterator[Observation]
                 yield Observation(replace(one, part=part), value, _NOISES[part])
 
 
-def _typical(passes: pl.DataFrame, pageable: bool) -> dict[str, float]:
-    """A pageable upload also keeps the host busy staging it, which a trace's copies do not show."""
-    warm = passes.filter(~pl.col("first_use") | pl.col("first_use").all()).with_columns(pl.col("^.*_ns$").fill_null(0))
-    copies = pl.col("upload_ns") + pl.col("dense_upload_ns")
-    rest = pl.col("end_ns") - pl.col("start_ns") - pl.sum_horizontal("kernel_ns", "cpu_ns", "first_use_ns")
-    staged = pl.when(pl.col("kernel_ns") > 0).then(pl.max_horizontal(copies, rest)).otherwise(copies)
-    seconds = {"upload": staged if pageable else copies, "cpu": pl.col("cpu_ns"), "kernels": pl.col("kernel_ns")}
-    medians = {name: column.median() / 1e9 for name, column in seconds.items()}
-    return warm.select(**medians, bytes=pl.median("upload_bytes").fill_null(0)).row(0, named=True)
+def _typical(passes: pl.DataFrame) -> dict[str, float]:
+    warm = passes.filter(~pl.col("first_use") | pl.col("first_use").all())
+    return warm.select(
+        upload=pl.sum_horizontal("upload_ns", "upload_gap_ns", "dense_upload_ns").median() / 1e9,
+        cpu=pl.median("cpu_ns") / 1e9,
+        kernels=pl.median("kernel_ns") / 1e9,
+        bytes=pl.median("upload_bytes").fill_null(0),
+    ).row(0, named=True)
 
 
 def routing(frames: Frames, setup: Setup, n_experts: int | None) -> Iterator[Observation]:
@@ -74,9 +74,8 @@ def routing(frames: Frames, setup: Setup, n_experts: int | None) -> Iterator[Obs
 
 
 def upload_share(frames: Frames) -> float | None:
-    """The most of a prompt's time that pinning could save: all but the CPU's and the kernels'."""
     cost = phases(frames).get("prompt")
-    return cost.shares["upload"] + cost.shares["launch"] if cost and not cost.host_timed else None
+    return cost.shares["upload"] if cost and not cost.host_timed else None
 
 
 def _own(frames: Frames) -> pl.DataFrame:

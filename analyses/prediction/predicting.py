@@ -19,10 +19,8 @@ from moetrace.analyses.run import read_run
 from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, measurements
 from moetrace.rules.flags import Options
 from moetrace.rules.flags.wishes import Wish
+from moetrace.rules.gpu_memory import SPARE_MIB
 from moetrace.rules.model_header import ModelHeader
-
-# Left free on each GPU beside what a run is known to have taken.
-SPARE_MIB = 512
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ class Assumption(NamedTuple):
 
 
 PINNING = Assumption("the gain from pinning", "the file of moetrace bench --link")
-_OFFLOAD = Assumption("the CPU's speed against uploads", "a run with the other offload setting")
-_UPLOADS = Assumption("the uploads' share of the time", "a run with another -ub")
-_HOST = Assumption("the host experts' share of the time", "a run with another --n-cpu-moe")
+_OFFLOAD = Assumption("the gain from offload", "a run with the other offload setting")
+_UPLOADS = Assumption("the cost of a batch", "a run with another -ub")
+_HOST = Assumption("the cost of a host layer", "a run with another --n-cpu-moe")
 _BENCH_TESTS = {"prompt": "-p 2048", "generation": "-n 64"}
 
 

@@ -15,7 +15,7 @@ from moetrace.rules.flags.reading import options_of, pick_flags
 from moetrace.rules.flags.table import BY_SPELLING, BY_VARIABLE, IK
 from moetrace.rules.flags.values import ALL_LAYERS, AUTO_LAYERS
 
-_OVERRIDES = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
+OVERRIDES = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
 _WITHOUT: dict[str, Any] = {
     "overrides": (),
     "n_gpu_layers": AUTO_LAYERS,
@@ -61,16 +61,14 @@ def all_layers() -> Wish:
 def host_layers(count: int, producer: str | None, build: int | None) -> Wish:
     """The experts of `count` blocks in host memory, in place of any other override. llama.cpp counts dense blocks."""
     if _surely_has("--n-cpu-moe", producer, build):
-        return Wish(("--n-cpu-moe", str(count)), drop=_OVERRIDES[:2])
+        return Wish(("--n-cpu-moe", str(count)), drop=OVERRIDES[:2])
     return host_blocks(range(count))
 
 
 def host_blocks(blocks: Iterable[int]) -> Wish:
     """The experts of just these blocks in host memory."""
     pattern = numbers_pattern(blocks)
-    return (
-        Wish(("-ot", rf"blk\.({pattern})\.ffn_.*_exps=CPU"), drop=_OVERRIDES[1:]) if pattern else Wish(drop=_OVERRIDES)
-    )
+    return Wish(("-ot", rf"blk\.({pattern})\.ffn_.*_exps=CPU"), drop=OVERRIDES[1:]) if pattern else Wish(drop=OVERRIDES)
 
 
 def ubatch(size: int, n_batch: int | None = None) -> Wish:

@@ -10,6 +10,7 @@ RESULT = {"moetrace_link": 1, "device": "H100", "bytes": 2**30, "pageable_bytes_
 
 def test_rates_are_read():
     assert link.parse(json.dumps(RESULT, indent=2), "l.json")["links"].rows() == [("l.json", "H100", 3.7e9, 35e9)]
+    assert link.parse(f"```json\n{json.dumps(RESULT)}\n```", "l.json")["links"]["pinned_bytes_s"][0] == 35e9
     assert link.parse('{"model_type": "x"}', "other.json") == {}
 
 

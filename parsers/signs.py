@@ -54,7 +54,7 @@ KNOWN = {
     "fit": Sign("common_fit_params", "common_fit_params: ", _PROGRAMS, 8865),
     "early_fit": Sign("llama_params_fit", "llama_params_fit(?:_impl)?: ", _LIBRARY, 7407, 8865),
     "moe_cache": Sign("MoE cache ", r"MoE cache (?:size = |is disabled|budget is too small for)", _PROGRAMS, 10548),
-    "ollama": Sign("ollama", r"\bollama(?:\[\d+\]|[/\\]| runner)", _PROGRAMS, wrapper="ollama"),
+    "ollama": Sign("ollama", r"\bollama(?:\[\d+\]|(?:\.exe)? runner)", _PROGRAMS, wrapper="ollama"),
     "ollama_server": Sign(".go:", r"source=\w+\.go:\d+ msg=", _PROGRAMS, wrapper="ollama"),
     "koboldcpp": Sign("Kobold", "Welcome to KoboldCpp|Kobold API", _PROGRAMS, wrapper="koboldcpp"),
     "koboldcpp_timings": Sign("CtxLimit", r"CtxLimit: ?\d+/", _PROGRAMS, wrapper="koboldcpp"),

@@ -71,7 +71,7 @@ GROUPED_GATES = (
         "Quantized experts",
         lambda node, _: not node.quantized,
         "experts are not quantized",
-        "Quantize them to q4_K, q5_K, q6_K, q4_0 or q8_0.",
+        "Quantize the float experts to q4_K, q5_K, q6_K, q4_0 or q8_0.",
     ),
     Gate(
         "pairs_gt_256",
@@ -95,7 +95,7 @@ GROUPED_GATES = (
         "Type can be grouped",
         lambda node, setup: node.quantized and not grouped.type_enabled(node.type, setup),
         "no grouped kernel",
-        "Requantize those experts to {types}.",
+        "Requantize the {lacking} experts to {types}.",
         printed=True,
     ),
     Gate(

@@ -94,16 +94,17 @@ def _veto(nodes: pl.DataFrame, run: Run) -> Remedy:
         (
             pl.lit(True),
             "{type} at {widths}{layers}",
-            "Keep batches within the MMVQ ceiling, or use a newer build or a type that MMQ takes.",
+            "Use a newer build, narrower batches, or a type that MMQ takes.",
         ),
     )
     first = pl.coalesce(pl.when(fits).then(number) for number, (fits, _, _) in enumerate(causes))
-    titles, advice = [], ["One such node keeps its whole step eager."]
+    titles, advice = [], []
     for (number,), rows in sorted(nodes.with_columns(cause=first).partition_by("cause", as_dict=True).items()):
         _, title, remedy = causes[number]
         types = tallies.values(rows, "type") or "a node"
         widths = tallies.values(rows, "width", "width") or "an unknown width"
         titles.append(title.format(type=types, widths=widths, layers=tallies.in_layers(rows)))
         advice.append(remedy)
+    advice.append("One expert matmul that vetoes keeps its whole step out of a CUDA graph.")
     # ik_llama.cpp's unfused experts have a verdict of their own, with the flag.
     return Remedy(f"Vetoed by {listed(titles)}", " ".join(advice), helps=not run.has("fused_moe"))

@@ -36,11 +36,12 @@ def _unsupported_type(own: Remedy, rows: pl.DataFrame, run: Run) -> Remedy:
     bits, mask = run.producer.backend.grouped_types, run.producer.backend.grouped_mask
     supported = list(bits)
     masked, lacking = rows.filter(pl.col("type").is_in(supported)), rows.filter(~pl.col("type").is_in(supported))
+    choices = f"{', '.join(supported[:4])} or {supported[4]}"
     titles, advice, env = [], [], {}
     if lacking.height:
         verb = "have" if lacking["type"].n_unique() > 1 else "has"
         titles.append(f"{values(lacking, 'type')} {verb} {own.title}{in_layers(lacking)}")
-        advice.append(own.advice.format(types=f"{', '.join(supported[:4])} or {supported[4]}"))
+        advice.append(own.advice.format(lacking=values(lacking, "type"), types=choices))
     if masked.height:
         for type_name in masked["type"].unique():
             mask |= bits[type_name]

@@ -29,9 +29,7 @@ def with_modes(
     if changed.is_empty() or steps.is_empty():
         return steps, decisions
     steps, repeat = with_repeats(steps, observed), pl.col("repeat")
-    simulated = (repeat.clip(upper_bound=2) * pl.col("now")).replace_strict(
-        {0: "eager", 1: "capture", 2: "replay"}, default=None
-    )
+    simulated = _mode_after(repeat * pl.col("now"))
     steps = steps.join(changed, on=SHAPE, how="left", maintain_order="left").with_columns(
         mode=pl.coalesce(simulated, "mode")
     )
@@ -46,3 +44,26 @@ def with_modes(
     ]
     # The mark that the process scans its graphs, as its graph lines would be.
     return conform(steps, SCHEMAS["steps"]), pl.concat(rows).with_columns(pl.coalesce("graph_line", "line"))
+
+
+def with_pass_modes(
+    passes: pl.DataFrame, observed: pl.DataFrame, steps: pl.DataFrame, old: Setup, new: Setup
+) -> pl.DataFrame:
+    """A pass follows those of its steps that changed. One without experts on a GPU has none, and follows the switch."""
+    mode = pl.col("mode")
+    if process_blockers(new):
+        return passes.with_columns(mode=pl.when(mode.is_not_null()).then(pl.lit("eager")))
+    if process_blockers(old):
+        passes = passes.with_columns(stretch=pl.col("width").rle_id().over("model"))
+        repeat = pl.int_range(pl.len()).over("model", "stretch") * pl.col("phase").eq_missing("generation")
+        passes = passes.with_columns(mode=pl.when(mode.is_not_null()).then(_mode_after(repeat))).drop("stretch")
+    elif steps["mode"].equals(observed["mode"]):
+        return passes
+    of_steps = steps.group_by(id="pass_id").agg(
+        pl.when(mode.n_unique() == 1).then(mode.first()).otherwise(pl.lit("mixed"))
+    )
+    return passes.update(of_steps, on="id")
+
+
+def _mode_after(repeats: pl.Expr) -> pl.Expr:
+    return repeats.clip(upper_bound=2).replace_strict({0: "eager", 1: "capture", 2: "replay"}, default=None)

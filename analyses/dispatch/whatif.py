@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from moetrace.analyses import dispatch
 from moetrace.analyses.dispatch.fit import Fit, fit, respelled
-from moetrace.analyses.dispatch.predicted_modes import with_modes
+from moetrace.analyses.dispatch.predicted_modes import with_modes, with_pass_modes
 from moetrace.analyses.dispatch.predicted_paths import decided_again, ran_unfused, with_matrix_shapes
 from moetrace.analyses.dispatch.tallies import how_to_record, lacking
 from moetrace.analyses.frames import Frames, replaced
@@ -50,7 +50,8 @@ def predict(frames: Frames, changes: Mapping[str, str | None]) -> Predicted:
     stated = replace(run, environment=kept | {name: value for name, value in changed.items() if value is not None})
     decisions = decided_again(with_matrix_shapes(frames.decisions, run.model), old, new)
     steps, decisions = with_modes(frames.steps, frames.decisions, decisions, run, old, new)
-    predicted = replaced(frames, decisions=decisions, steps=steps)
+    passes = with_pass_modes(frames.passes, frames.steps, steps, old, new)
+    predicted = replaced(frames, decisions=decisions, steps=steps, passes=passes)
     verdicts = tuple(map(_as_derived, dispatch.judged(predicted, stated).verdicts))
     return Predicted(predicted, stated, verdicts, _assumptions(run, found, before, changes))
 

@@ -32,7 +32,7 @@ _KERNEL_SIGNS: dict[tuple[str, int | None], tuple[str, int | None]] = {
     ("moe", 2): ("upstream", None),
     ("quantize_mmq", 2): ("upstream", None),
 }
-_IK_FIELDS = frozenset({"fused_moe", "mla_attn", "attn_max_batch", "repack", "fmoe", "mla", "amb", "rtr", "ser"})
+_IK_FIELDS = frozenset({"fused_moe", "mla_attn", "attn_max_batch", "fmoe", "mla", "amb", "rtr", "ser"})
 _IK_TYPES_AND_TESTS = re.compile(r"(?i)_r(4|8|16)\b|\biq\d_k[stl]*\b|\dtg\d+@pp|^tg\d+@pp")
 _UPSTREAM_FIELDS = frozenset({"n_cpu_moe", "cpu_mask", "poll", "no_op_offload", "load_mode", "fit_target", "no_host"})
 _BEYOND_IK_BUILDS = 6000

@@ -44,6 +44,11 @@ def test_kernels_name_it(capture_folder, name, expected):
     assert {row.name for row in read_run(moetrace.load(capture_folder(name))).candidates} == {expected}
 
 
+def test_a_model_in_ollamas_folder_does_not_make_it_ollama(tmp_path):
+    (tmp_path / "log").write_text(f"srv load_model: loading model '/usr/share/ollama/.ollama/blobs/a'\n{BUFFER}\n")
+    assert read_run(moetrace.load(tmp_path / "log")).producer.wrapper is None
+
+
 def test_variables_of_placement_are_kept_and_no_secret_or_path():
     kept = ("LLAMA_ARG_N_CPU_MOE", "GGML_OP_OFFLOAD_MIN_BATCH", "GGML_SCHED_DEBUG", "CUDA_VISIBLE_DEVICES")
     dropped = ("LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE", "LLAMA_ARG_MODEL", "LLAMA_ARG_SPEC_DRAFT_MODEL", "HF_TOKEN")

@@ -110,3 +110,10 @@ def test_a_down_that_fused_only_its_bias_is_not_parted(capture_folder, log_text,
         moetrace.whatif(moetrace.load(path), unfused) for path in (tmp_path / "log", capture_folder("graphs-disabled"))
     )
     assert biased.executions.equals(plain.executions)
+
+
+@pytest.mark.parametrize("name", ["quiet", "cpu-experts"])
+def test_disabling_graphs_reaches_every_split(capture_folder, name):
+    verdict = moetrace.whatif(moetrace.load(capture_folder(f"host-experts/{name}")), {GRAPHS: "1"}).explanation[1]
+    assert (verdict.state, verdict.summary) == ("dormant", "0 of 38 generation passes replayed")
+    assert [found.code for found in verdict.blockers] == ["disabled_by_env"]

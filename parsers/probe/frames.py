@@ -29,12 +29,14 @@ def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
     lines, unread = sort_lines(lines)
     passes = of_event(lines, "pass", _schema(f"{_PASS} splits:s")).unique(["pid", "pass"], maintain_order=True)
     graphs = of_event(lines, "graph", _schema(_GRAPH)).unique(["pid", "graph"], maintain_order=True)
+    # Only a pass of its own shows that all of a graph's lines are there.
+    graphs = graphs.join(passes, on=["pid", "graph"], how="semi", maintain_order="left")
     devices = of_event(lines, "device", _schema(_DEVICE))
     models = with_shapes(pl.concat([graphs.select("model"), passes.select("model")]).unique())
     graphs = _joined(graphs, models, "model")
     backends = devices.select("backend", "on_cpu").unique("backend")
     matmuls = of_event(lines, "matmul", _schema(_MATMUL)).unique(["pid", "graph", "tensor"], maintain_order=True)
-    matmuls = _joined(matmuls, graphs.select("pid", "graph", "model", "main"), "pid", "graph")
+    matmuls = matmuls.join(graphs.select("pid", "graph", "model", "main"), on=["pid", "graph"], maintain_order="left")
     drains = of_event(lines, "drain", _schema("pid pass drain_ns")).drop("file", "line").unique(["pid", "pass"])
     frames = {
         "probe_passes": _completed(_joined(passes, models, "model"), drains, graphs),

@@ -67,3 +67,10 @@ def test_new_fields_and_events_are_passed_over_and_a_new_version_is_not_read(loa
     newer = load_text(TEXT.replace(" v=1 ", " v=2 "))
     assert newer.probe_passes.is_empty()
     assert set(newer.unread_lines["cause"]) == {"from a newer moetrace"}
+
+
+@pytest.mark.parametrize("kept", [slice(3), slice(3, 14)])
+def test_half_a_graph_says_nothing_of_placement(load_text, kept):
+    capture = load_text("".join(TEXT.splitlines(keepends=True)[kept]))
+    assert capture.probe_matmuls.is_empty()
+    assert moetrace.explain(capture).to_dict()["run"]["host_expert_layers"] is None

@@ -11,6 +11,8 @@ from probe import embedded
 import moetrace
 from moetrace.instrumented import probe
 
+pytestmark = pytest.mark.slow
+
 HELLO = '#include <stdio.h>\nint main(void) { puts("hello"); }'
 # A ggml whose tensors keep their name, and so the fields before it, in another place.
 OTHER_GGML = """
@@ -50,12 +52,10 @@ def test_no_pass_is_lost_and_no_result_changes(record, scenario, tmp_path, name,
     assert pl.read_parquet(tmp_path / "out" / "routing.parquet").height == sum(passes) * 4 * 4
 
 
-@pytest.mark.slow
 def test_memory_does_not_grow_with_the_run(record, scenario):
     assert int(record("--routing", *scenario("long")).out) < 200  # KiB; the lines alone are 650
 
 
-@pytest.mark.slow
 def test_a_limit_on_file_size_stops_the_probe_and_not_the_program(new_llama, tiny_moe, tmp_path):
     probe.compiled_probe()
     command = new_llama.completion(tiny_moe, tokens=400)
@@ -121,7 +121,6 @@ def test_is_compiled_once_and_keeps_the_users_own_preload(record, monkeypatch):
     assert record("--probe", "printenv", "LD_PRELOAD").out == f"libm.so.6 {library}\n"
 
 
-@pytest.mark.slow
 def test_compiles_without_a_warning(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("CC", "cc -Wall -Wextra -Werror")

@@ -15,7 +15,7 @@ from moetrace.parsers.nsys.program import find_nsys
 
 NSYS = find_nsys()
 needs_nsys = pytest.mark.skipif(NSYS is None, reason="nsys is not installed")
-MODES = [pytest.param(["--log-only"], id="log"), pytest.param([], id="nsys", marks=needs_nsys)]
+MODES = [pytest.param(["--log-only"], id="log"), pytest.param([], id="nsys", marks=[needs_nsys, pytest.mark.slow])]
 
 TELEMETRY = "[dflash-mmid] event=mmvq type=q4_K width=1 pairs=8 variant=single\n"
 TALKER = f"""

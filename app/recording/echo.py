@@ -19,15 +19,25 @@ class Echo:
         self._file = file
         self._terminal = terminal
         self._shown = 0
+        self._last_byte = b"\n"
 
     def catch_up(self) -> None:
         with self._file.open("rb") as log:
             log.seek(self._shown)
             while text := _without_open_telemetry_line(log.read(_CHUNK_BYTES)):
                 self._shown = log.seek(self._shown + len(text))
-                with suppress(OSError):
-                    self._terminal.buffer.write(_TELEMETRY_LINE.sub(b"", text))
-                    self._terminal.buffer.flush()
+                self._show(_TELEMETRY_LINE.sub(b"", text))
+
+    def end_line(self) -> None:
+        """So that what follows does not run on from a line that was cut."""
+        if self._last_byte != b"\n":
+            self._show(b"\n")
+
+    def _show(self, text: bytes) -> None:
+        self._last_byte = text[-1:] or self._last_byte
+        with suppress(OSError):
+            self._terminal.buffer.write(text)
+            self._terminal.buffer.flush()
 
 
 def _without_open_telemetry_line(text: bytes) -> bytes:

@@ -66,6 +66,7 @@ class Launcher:
                     self._each_second()
                 for echo in echoes:
                     echo.catch_up()
+            echoes[1].end_line()
             output.seek(0)
             status = process.returncode if process.returncode >= 0 else 128 - process.returncode
             return Outcome(pid_file.exists(), status, output.read().decode(errors="replace"))

@@ -142,6 +142,12 @@ def test_without_nsys_records_the_log_and_says_so(cli, tmp_path, monkeypatch):
     assert (tmp_path / "stdout.log").read_text() == "$HOME; `id`\n"
 
 
+def test_its_own_words_start_on_a_new_line(cli, tmp_path):
+    outcome = cli("record", "--log-only", "--out", tmp_path, "--", "sh", "-c", "printf half >&2; printf half")
+    assert outcome.err.startswith("half\nmoetrace: recorded")
+    assert outcome.out == (tmp_path / "stderr.log").read_text() == "half"
+
+
 def test_a_broken_nsys_costs_only_the_trace(cli, tmp_path):
     nsys = fake_nsys(tmp_path, "echo unknown option; exit 1")
     outcome = cli("record", "--out", tmp_path / "out", "--nsys", nsys, "--", "echo", "hello")

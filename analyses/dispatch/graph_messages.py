@@ -21,13 +21,13 @@ _CAUSES = {
     "mul_mat_id": (
         "ineligible_node",
         "This build runs no expert matmul in a graph",
-        "Update it: later builds capture them.",
+        "Update the build; later ones capture expert matmuls.",
         True,
     ),
     "node type": (
         "ineligible_node",
         "An expert matmul vetoed a graph",
-        "A trace shows which.",
+        "Quantize float experts, or update the build. A trace shows which matmul it is.",
         False,
     ),
     "split buffer": ("split_buffer", "Weights are split by rows", "Use --split-mode layer.", True),

@@ -13,6 +13,8 @@ from moetrace.rules.producers import UNKNOWN
 NODE_TRACING = "--cuda-graph-trace=node"
 BASES: tuple[Basis, ...] = ("logged", "derived", "suspected")
 
+_PATHS = {"grouped": "the grouped kernel", "cuda_graph": "CUDA graphs", "fused_moe": "fused gate and up"}
+
 
 @dataclass(frozen=True)
 class Remedy:
@@ -41,14 +43,16 @@ def concluded(verdict: Verdict, found: Iterable[Found] = ()) -> Conclusions:
     fixes = [item for item in ranked if item.remedy.helps and not (item.blocker.expected or item.moot)]
     return Conclusions(
         (replace(verdict, blockers=tuple(item.blocker for item in ranked)),),
-        actions=tuple(map(_action, fixes)) if verdict.state in ("dormant", "partial") else (),
+        actions=tuple(_action(item, verdict.feature) for item in fixes)
+        if verdict.state in ("dormant", "partial")
+        else (),
     )
 
 
-def _action(found: Found) -> Action:
+def _action(found: Found, feature: str) -> Action:
     blocker, remedy = found.blocker, found.remedy
     basis: Basis = "suspected" if blocker.basis == "suspected" else "derived"  # no log says that the fix is a gain
-    summary = "" if remedy.args or remedy.env or remedy.unset else remedy.advice
+    summary = "" if remedy.args or remedy.env or remedy.unset else f"For {_PATHS[feature]}: {remedy.advice}"
     return Action(blocker.code, remedy.args, remedy.env, basis=basis, summary=summary, drop=remedy.unset)
 
 

@@ -31,7 +31,6 @@ _SINCE_2024 = ("llama.cpp", "ik_llama.cpp")  # ik_llama.cpp kept the lines that 
 
 KNOWN = {
     "ik_context": Sign("fused_moe", r": fused_moe\s*=", _IK),
-    "ik_renamed_context": Sign("fused_moe", "llama_init_from_model: fused_moe", _IK),  # from February 2026
     "ik_moe_cache": Sign("llama_moe_cache", r"llama_moe_cache: (?:requested |skipped |ubatch .* gpu_fills=)", _IK),
     "ik_attention": Sign("mla_attn", r": mla_attn\s*=", _IK),
     "ik_override": Sign("Tensor ", r"Tensor \S+ .*buffer type overridd?en", _IK),

@@ -101,12 +101,11 @@ def _in_table(frames: Frames) -> set[str]:
 def _switch_on(frames: Frames, run: Run) -> Remedy:
     """The flag was replaced by its opposite when fusing became the default. llama-bench kept it, with a value."""
     off = Remedy("Switched off", "Add -fmoe, or leave out -no-fmoe in builds from October 25, 2025.", helps=True)
-    build = run.oldest_build
     if _in_table(frames):
         return replace(off, advice="Give llama-bench -fmoe 1.", args=("-fmoe", "1"))
-    if _OFF.name in run.flags or "ik_renamed_context" in run.facts.signs or run.has_flag(_OFF.name):
+    if run.has_flag(_OFF.name):
         return replace(off, advice="Leave out -no-fmoe.", unset=(_OFF.name,))
-    return replace(off, advice="Add -fmoe.", args=("-fmoe",)) if build and run.has_flag(_ON.name) else off
+    return replace(off, advice="Add -fmoe.", args=("-fmoe",)) if run.producer.build and run.has_flag(_ON.name) else off
 
 
 def _layers_of_two_sizes(run: Run) -> list[int]:

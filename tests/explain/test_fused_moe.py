@@ -7,7 +7,7 @@ import pytest
 import moetrace
 
 OFF = (r"(fused_moe += )1", r"\g<1>0")
-OLD_PREFIX = ("llama_init_from_model", "llama_new_context_with_model")
+NO_REUSE = (r".*graph_reuse.*\n", "")
 NO_SIZES = (r"\(size = .*?\) ", "")
 OTHER_GATE = (r"(blk\.4\.ffn_gate_exps\.weight \(size = )108", r"\g<1>132")
 
@@ -24,9 +24,9 @@ def judged(*inputs):
     [
         ((), ("engaged", [], [])),
         ((OFF,), ("dormant", ["fusion_off"], [((), ("--no-fused-moe",))])),
-        ((OFF, OLD_PREFIX, NO_SIZES), ("dormant", ["fusion_off"], [((), ())])),
+        ((OFF, NO_REUSE, NO_SIZES), ("dormant", ["fusion_off"], [((), ())])),
         (
-            (OFF, OLD_PREFIX, NO_SIZES, (r"\A", "main: build = 3737 (58f08e43)\n")),
+            (OFF, NO_REUSE, NO_SIZES, (r"\A", "main: build = 3737 (58f08e43)\n")),
             ("dormant", ["fusion_off"], [(("-fmoe",), ())]),
         ),
         ((OTHER_GATE,), ("partial", ["mixed_types"], [((), ())])),

@@ -10,9 +10,12 @@ _MOST_BARS = 120  # in each phase
 
 def pass_parts(passes: pl.DataFrame) -> pl.DataFrame:
     """One row per bar and part. Among many passes, a bar is the mean of its neighbours. A draft's are a phase apart."""
-    ns = {name: pl.col(f"{name}_ns").fill_null(0) for name in ("upload", "dense_upload", "cpu", "kernel", "gpu_wait")}
+    ns = {
+        name: pl.col(f"{name}_ns").fill_null(0)
+        for name in ("upload", "upload_gap", "dense_upload", "cpu", "kernel", "gpu_wait")
+    }
     known = [
-        ns["upload"] + ns["dense_upload"],
+        ns["upload"] + ns["upload_gap"] + ns["dense_upload"],
         ns["cpu"],
         ns["kernel"] + ns["gpu_wait"],
         pl.col("first_use_ns").fill_null(0),

@@ -8,8 +8,25 @@ from moetrace.charts import layout, style
 from moetrace.render import needs, shades
 from moetrace.render.shown_text import ROUTE, shortened, told_apart
 
-_VERDICTS = {"faster": style.BLUE, "slower": style.ROSE, "same": style.TEAL, "unknown": style.GREY}
-_SHAPES = {"faster": "triangle-right", "slower": "triangle-left", "same": "circle", "unknown": "diamond"}
+_VERDICTS = {
+    "faster": style.BLUE,
+    "slower": style.ROSE,
+    "same": style.TEAL,
+    "inconclusive": style.OCHRE,
+    "one sample": style.GREY,
+}
+_SHAPES = {
+    "faster": "triangle-right",
+    "slower": "triangle-left",
+    "same": "circle",
+    "inconclusive": "square",
+    "one sample": "diamond",
+}
+_VERDICT = pl.coalesce(
+    pl.when(pl.col("verdict") == "unknown").then(pl.lit("one sample")),
+    pl.col("^reading$").str.extract("^(inconclusive)"),  # a frame that was saved earlier lacks the column
+    "verdict",
+)
 _MOST_TESTS = 60
 _MOST_PANELS = 9
 
@@ -26,7 +43,8 @@ def speedups(compared: pl.DataFrame) -> style.AnyChart:
     differing, shared = told_apart(style.in_order(shown, "name"), layout.LONGEST_LABEL)
     rows = style.data(
         shown,
-        *("speedup", "low", "high", "verdict", "arm", "order"),
+        *("speedup", "low", "high", "arm", "order"),
+        verdict=_VERDICT,
         test=pl.col("name"),
         differing=pl.col("name").replace(differing),
         interval=pl.format("{} to {}", pl.col("low").round(3), pl.col("high").round(3)).fill_null("none: one sample"),

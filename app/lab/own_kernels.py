@@ -42,7 +42,7 @@ _SIZES = ("n_embd", "n_ff", "n_experts", "top_k")
 _WIDTHS = (1, 2, 4, 8, 16)
 _RANKING = (
     "llama.cpp's kernels can rank the other way round: our grouped kernel beats our moe kernel at width 2, "
-    "where llama.cpp's loses. Measure llama.cpp itself before you change a setting."
+    "where the lucebox fork's loses. Measure llama.cpp itself before you change a setting."
 )
 
 

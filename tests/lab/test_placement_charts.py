@@ -47,7 +47,9 @@ def test_the_parts_of_a_pass_add_up_to_its_time(loaded):
     assert parts["part_ns"].sum() == pytest.approx(timed(passes).drop_nulls("phase")["time_ns"].sum(), rel=1e-3)
     assert (
         parts.filter(part="uploads")["part_ns"].sum()
-        == passes.drop_nulls("phase").select(pl.sum("upload_ns") + pl.sum("dense_upload_ns")).item()
+        == passes.drop_nulls("phase")
+        .select(pl.sum("upload_ns") + pl.sum("upload_gap_ns") + pl.sum("dense_upload_ns"))
+        .item()
     )
     largest = [
         bars.top_k(1, by=pl.col("high") - pl.col("low"))["part"][0] for bars in drawn(charts.pass_times(passes), "part")

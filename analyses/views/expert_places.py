@@ -30,7 +30,7 @@ def expert_places(frames: Frames) -> pl.DataFrame:
     ]
     basis = placement.basis
     if not rows and (count := placement.about_host_layers) is not None and blocks:
-        rows = [(None, None, True, host, None)] * count + [(None, None, False, "GPU", None)] * (len(blocks) - count)
+        rows = [(None, None, n < count, host if n < count else "GPU", None) for n in range(len(blocks))]
         basis = "suspected" if placement.host_layers is None else basis
     return pl.DataFrame([(*row, basis) for row in rows], SCHEMA, orient="row")
 

@@ -6,7 +6,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.passes.handovers import handovers
 from moetrace.analyses.passes.work import Work
 
-FIGURES = ("pass", "phase", "cpu_ns", "upload_ns", "kernel_ns", "gpu_wait_ns", "first_use_ns")
+FIGURES = ("pass", "phase", "cpu_ns", "upload_ns", "upload_gap_ns", "kernel_ns", "gpu_wait_ns", "first_use_ns")
 _LENGTH = (pl.col("end_ns") - pl.col("start_ns")).alias("duration_ns")
 
 

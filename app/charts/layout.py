@@ -72,11 +72,13 @@ class Rows:
     def axis(self, title: str | None = None, **options: Any) -> alt.Y:
         lines, gap = "split(datum.label || '', '\\n')", 1 - self._bar / self._step
         if self._above:
-            place = {"labelAlign": "left", "labelBaseline": "top", "labelPadding": 0}
-            options = place | {"labelOffset": -self._bar / 2 - self._tallest} | options
+            place: dict[str, Any] = {"labelAlign": "left", "labelBaseline": "top", "labelPadding": 0}
+            place["labelOffset"] = -self._bar / 2 - self._tallest
         else:
-            options = {"labelPadding": 6, "labelOffset": alt.ExprRef(f"(1 - length({lines})) * {_LINE / 2}")} | options
-        axis = alt.Axis(ticks=False, domain=False, labelLimit=0, labelExpr=lines, labelLineHeight=_LINE, **options)
+            place = {"labelPadding": 6, "labelOffset": alt.ExprRef(f"(1 - length({lines})) * {_LINE / 2}")}
+        axis = alt.Axis(
+            ticks=False, domain=False, labelLimit=0, labelExpr=lines, labelLineHeight=_LINE, **place, **options
+        )
         align = min(1, (self._tallest + 3) / (self._step - self._bar)) if self._above else 0.5
         scale = alt.Scale(type="band", domain=self._labels, paddingInner=gap, paddingOuter=gap / 2, align=align)
         return alt.Y("row_label:N", title=title, scale=scale, axis=axis)

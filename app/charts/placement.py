@@ -4,6 +4,7 @@ import altair as alt
 import polars as pl
 
 from moetrace.analyses.views import pass_times as by_pass
+from moetrace.analyses.views.bands import span
 from moetrace.analyses.wording import counted, size
 from moetrace.charts import layout, style
 from moetrace.render import needs, shades
@@ -102,25 +103,16 @@ def _phase(parts: pl.DataFrame, label: str, colour: alt.Color) -> alt.Chart:
         uploaded=(pl.col("upload_bytes") / 2**20).map_elements(size, pl.String).fill_null("unknown"),
     )
     count, width = parts["last"].sort()[-1], layout.plot_width()
-    axis = alt.Axis(tickMinStep=1, tickCount=width // 50, format=",d", grid=False)
-    widths = parts["width"].drop_nulls().round().cast(pl.Int64).sort()
-    tokens = (
-        f" of {' to '.join(dict.fromkeys(map(str, widths.gather([0, -1]))))} token{'s' * (widths[-1] > 1)}"
-        if len(widths)
-        else ""
-    )
+    widths = parts.select(span(pl.col("width").round().cast(pl.Int64))).item()
+    tokens = f" of {widths} token{'s' * (widths != '1')}" if widths else ""
     heading = alt.Title(f"{label}: {counted(count, 'pass', 'passes')}{tokens}", fontSize=12, offset=4, frame="group")
-    return (
-        alt.Chart(rows, width=width, height=130, title=heading)
-        .mark_rect()
-        .encode(
-            alt.X(
-                "left:Q", title="pass", scale=alt.Scale(domain=[0.4, count + 0.6], nice=False, zero=False), axis=axis
-            ),
-            alt.Y("low:Q", title=f"time ({unit})", axis=alt.Axis(tickCount=4)),
-            colour,
-            x2="right:Q",
-            y2="high:Q",
-            tooltip=style.tooltips("part", "time", ("share", ".0%"), "passes", "tokens", "whole_pass", "uploaded"),
-        )
+    x = alt.X("left:Q", title="pass", scale=alt.Scale(domain=[0.4, count + 0.6], nice=False, zero=False))
+    bars: alt.Chart = alt.Chart(rows, width=width, height=130, title=heading).mark_rect()
+    return bars.encode(
+        x.axis(tickMinStep=1, tickCount=width // 50, format=",d", grid=False),
+        alt.Y("low:Q", title=f"time ({unit})", axis=alt.Axis(tickCount=4)),
+        colour,
+        x2="right:Q",
+        y2="high:Q",
+        tooltip=style.tooltips("part", "time", ("share", ".0%"), "passes", "tokens", "whole_pass", "uploaded"),
     )

@@ -21,7 +21,12 @@ def predicted_speeds(grid: pl.DataFrame) -> style.AnyChart:
     if grid.is_empty():
         return style.absent(_TITLE, needs.PREDICTION)
     grid, tried = _reduced(grid), grid["n_ubatch"].sort()[-1]
-    notes = ["Lines are predictions, and diamonds were measured. A band is the likely range at the measured `-ub`."]
+    measured = grid.drop_nulls("measured_tps")["n_ubatch"]
+    banded = measured.mode().sort()[0] if len(measured) else grid["n_ubatch"][grid.height // 2]
+    notes = [
+        f"Lines are predictions, and the band is their likely range at `-ub {banded}`.",
+        "Diamonds were measured." if len(measured) else "The run itself is at none of these points.",
+    ]
     if (largest := grid["n_ubatch"][-1]) < tried:
         notes.append(f"For prompts of this length, a `-ub` above {largest} gains nothing.")
     sizes = grid["n_ubatch"].unique().sort()
@@ -36,7 +41,7 @@ def predicted_speeds(grid: pl.DataFrame) -> style.AnyChart:
     colour = alt.Color(
         "ubatch:N", title="-ub", scale=scale, legend=alt.Legend(titleOrient="left", columnPadding=4, symbolOpacity=1)
     )
-    panels = [_speed(test, x, colour) for test in grid.partition_by("test")]
+    panels = [_speed(test, banded, x, colour) for test in grid.partition_by("test")]
     points = grid.unique(["n_cpu_moe", "n_ubatch"], maintain_order=True).drop_nulls("vram_mib")
     if points.height:
         panels.append(_memory(points, x, colour))
@@ -56,46 +61,37 @@ def _reduced(grid: pl.DataFrame) -> pl.DataFrame:
     return grid.filter((_COUNT % (grid.height // MOST_ROWS + 1) == 0) | measured)
 
 
-def _speed(grid: pl.DataFrame, x: alt.X, colour: alt.Color) -> alt.LayerChart:
+def _speed(grid: pl.DataFrame, banded: int, x: alt.X, colour: alt.Color) -> alt.LayerChart:
     """Generation is as fast at any `-ub`, so it has one line. That is dotted where even the smallest does not fit."""
-    level = (
-        grid.select(((pl.max("tps") / pl.min("tps")).over(_COUNT) < 1 + _LEVEL).all()).item()
-        and grid["n_ubatch"].n_unique() > 1
-    )
-    if level:
-        grid = grid.with_columns(pl.col("measured_tps").max().over(_COUNT)).unique(
-            "n_cpu_moe", keep="first", maintain_order=True
-        )
+    spread = (pl.max("tps") / pl.min("tps")).over(_COUNT).max()
+    if level := grid.select((spread < 1 + _LEVEL) & (_UBATCH.n_unique() > 1)).item():
+        grid = grid.with_columns(pl.max("measured_tps").over(_COUNT)).filter(_COUNT.is_first_distinct())
     rows = style.data(
         grid,
         *("tps", "low", "high", "measured_tps"),
         layers=_COUNT,
         ubatch=pl.lit("any") if level else _UBATCH.cast(pl.String),
         fits=_FITS,
-        banded=pl.col("measured_tps").count().over(_UBATCH) > 0,
+        banded=_UBATCH.eq(banded) | level,
         predicted=pl.col("tps").map_elements(rate, pl.String),
         range=pl.format("{} to {}", *(pl.col(end).map_elements(rate, pl.String) for end in ("low", "high"))),
         measured=pl.col("measured_tps").map_elements(rate, pl.String).fill_null("-"),
         VRAM=pl.col("vram_mib").map_elements(size, pl.String).fill_null("unknown"),
     )
-    banded = rows.filter("banded")
-    extent = pl.concat([rows["tps"], banded["low"], banded["high"]])
+    extent = pl.concat([rows["tps"], *rows.filter("banded")["low", "high"]])
     y = style.log_axis(extent, "tps", "t/s (log scale)")
     tooltip = style.tooltips(("layers", "d"), "ubatch", "predicted", "range", "measured", "VRAM")
     base = alt.Chart(rows).encode(x, y, color=alt.value(shades.MUTED) if level else colour)
-    fitting = base.transform_filter(alt.datum.fits)
-    diamond = {"shape": "diamond", "size": 130, "filled": True, "opacity": 1, "stroke": shades.INK, "strokeWidth": 1.5}
+    band, fitting = base.transform_filter(alt.datum.banded), base.transform_filter(alt.datum.fits)
     layers = [
-        base.transform_filter(alt.datum.banded)
-        .mark_area(opacity=0.16)
-        .encode(y=alt.Y("low:Q").stack(None), y2="high:Q"),
+        band.mark_area(opacity=0.16).encode(y=alt.Y("low:Q").stack(None), y2="high:Q"),
         base.mark_line(strokeDash=[2, 3], strokeWidth=1.2),
         fitting.mark_line(),
         base.mark_point(size=60, opacity=0).encode(tooltip=tooltip),
-        base.transform_filter("isValid(datum.measured_tps)")
-        .mark_point(**diamond)
-        .encode(y="measured_tps:Q", tooltip=tooltip),
     ]
+    if rows["measured_tps"].count():
+        diamonds = base.mark_point(shape="diamond", size=130, filled=True, opacity=1, stroke=shades.INK)
+        layers.append(diamonds.transform_filter("datum.measured_tps").encode(y="measured_tps:Q", tooltip=tooltip))
     name = {"prompt": "Prompts", "generation": "Generation"}.get(grid["test"][0], layout.wrapped(grid["test"][0]))
     return _panel(layers, name + ", at any -ub" * level, 190)
 

@@ -48,19 +48,19 @@ def _cause(done: subprocess.CompletedProcess[bytes]) -> str:
     return printable(said.strip().rpartition("\n")[2])
 
 
-class Chart(_SavedApart, alt.Chart):  # type: ignore[misc]
+class Chart(_SavedApart, alt.Chart):
     pass
 
 
-class LayerChart(_SavedApart, alt.LayerChart):  # type: ignore[misc]
+class LayerChart(_SavedApart, alt.LayerChart):
     pass
 
 
-class VConcatChart(_SavedApart, alt.VConcatChart):  # type: ignore[misc]
+class VConcatChart(_SavedApart, alt.VConcatChart):
     pass
 
 
-class FacetChart(_SavedApart, alt.FacetChart):  # type: ignore[misc]
+class FacetChart(_SavedApart, alt.FacetChart):
     pass
 
 

@@ -1,5 +1,7 @@
 """Speed against settings, as a benchmark measured it."""
 
+from typing import Any
+
 import altair as alt
 import polars as pl
 
@@ -57,7 +59,7 @@ def _panel(cells: pl.DataFrame) -> alt.LayerChart:
     shade = alt.Color(
         "share_of_best:Q", title="of the fastest", scale=alt.Scale(domain=[0, 0.6, 1], range=_SHARES), legend=legend
     )
-    frame = {"filled": False, "stroke": shades.INK, "strokeWidth": 2}
+    frame: dict[str, Any] = {"filled": False, "stroke": shades.INK, "strokeWidth": 2}
     layers = [
         base.mark_rect(stroke=shades.PAPER).encode(shade),
         base.transform_filter(alt.datum.tie).mark_rect(**frame, strokeDash=[3, 3]),

@@ -12,7 +12,6 @@ from moetrace.rules.errors import InputError
 
 FOREIGN = "not a llama.cpp log, an Nsight Systems report or export, or a benchmark table"
 
-_ROUTING = "is a routing trace; `moetrace slots FILE` reads it"
 _MOST_TABLE_CHARACTERS = 32 << 20  # a longer text is a log and nothing else
 # Files that people take for a capture, by offset and signature. Some hold a log's text, which must not be read as one.
 _CONTAINERS = {
@@ -70,7 +69,7 @@ def read(item: Input, tools: Tools) -> Reading:
     blocks = partial(text.read_blocks, item.path, progress=progress, shown=item.shown)
     reading = _read(_Chunks(blocks, item.shown), item.name)
     if not (reading.kind or item.in_folder):
-        raise InputError(item.shown, _ROUTING if routing.has_header(item.start) else FOREIGN)
+        raise InputError(item.shown, routing.FOR_SLOTS if routing.has_header(item.start) else FOREIGN)
     return reading
 
 

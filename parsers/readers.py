@@ -24,7 +24,8 @@ class Reader:
 
 
 def _read_link(item: Input, _: Tools) -> Reading:
-    return Reading(item.name, "link", link.parse(text.read_text(item.path, item.shown), item.name))
+    pasted = text.read_text(item.path, item.shown).strip().removesuffix("```")
+    return Reading(item.name, "link", link.parse("{" + pasted.partition("{")[2], item.name))
 
 
 # The first that recognises an input reads it. Of one trace in several forms the first is the quickest to read.

@@ -19,6 +19,8 @@ REQUIRED = ("step", "layer", "expert")
 _NUMBERS = (*REQUIRED, "request", "bytes")
 SCHEMAS = {"routing": pl.Schema(dict.fromkeys((*_NUMBERS, "token"), pl.Int64()) | {"phase": pl.String()})}
 
+FOR_SLOTS = "is a routing trace; `moetrace slots FILE` reads it"
+
 _RECORDED = "routing.parquet"
 _PARQUET_MAGIC = b"PAR1"
 _SEPARATORS = ",;\t| "

@@ -9,10 +9,12 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from moetrace.analyses.executions import assemble
+from moetrace.analyses.frames import Frames
 from moetrace.analyses.input_notices import of_exit
 from moetrace.loading import own_output, report_output
 from moetrace.loading.capture import Capture
 from moetrace.loading.inputs import Found, find
+from moetrace.parsers import routing
 from moetrace.parsers.inputs import FrameSource, Reading, Tools
 from moetrace.parsers.line_readers import merged
 from moetrace.parsers.log.reader import Log, other_frames
@@ -58,8 +60,8 @@ def _read(found: Sequence[Found], stated: _Part, tools: Tools) -> dict[str, Fram
     trace = next((reader.read(item, tools) for item, reader in traces), None)  # goes on in the background
     rest = [reader.read(item, tools) for item, reader in found if reader.role not in ("trace", "output")]
     outputs = [(item, reader.read(item, tools)) for item, reader in found if reader.role == "output"]
-    if not (trace or outputs) and (manifests := [item for item, reader in found if reader.role == "manifest"]):
-        raise InputError(manifests[0].path.parent, _why_empty(rest))
+    if not (trace or outputs):
+        _refuse_if_empty(found, rest)
     own, skipped = own_output.chosen(outputs, trace)
     notes = [("skipped_file", name) for name in skipped]
     if trace:
@@ -79,10 +81,14 @@ def _read(found: Sequence[Found], stated: _Part, tools: Tools) -> dict[str, Fram
     return frames | read | assemble(logs, read) | {"events": partial(_events, logs)}
 
 
-def _why_empty(readings: Sequence[Reading]) -> str:
-    exits = _joined([reading.frames for reading in readings]).get("exits")
-    ending = "".join(f". {notice.message}" for notice in of_exit(exits)) if isinstance(exits, pl.DataFrame) else ""
-    return f"the recording has no trace, and its logs have no line of llama.cpp or ggml{ending}"
+def _refuse_if_empty(found: Sequence[Found], readings: Sequence[Reading]) -> None:
+    by_role = {reader.role: item for item, reader in found}
+    if manifest := by_role.get("manifest"):
+        exits = Frames(_joined([reading.frames for reading in readings])).exits
+        cause = "the recording has no trace, and its logs have no line of llama.cpp or ggml"
+        raise InputError(manifest.path.parent, ". ".join([cause, *(notice.message for notice in of_exit(exits))]))
+    if routes := by_role.get("routing"):
+        raise InputError(routes.shown, routing.FOR_SLOTS)
 
 
 def _of_reading(reading: Reading) -> dict[str, FrameSource]:

@@ -78,7 +78,7 @@ def read_log(chunks: Iterable[str], file: str) -> Log:
     recognised = recognised or others["text"].str.contains(line_readers.SIGNS).any()
     unread = conform(read.unread.with_columns(file=pl.lit(file)), SCHEMAS["unread_lines"])
     others = others.select(file=pl.lit(file), line="line", text="text")
-    others, cut = endings.without_cut_part(others, found.lines, found.last_line)
+    others, cut = endings.without_cut_part(others, found.lines, found.last_line, found.start)
     cut = cut or (bool(found.last_line) and found.lines in read.unread["line"])
     return Log(file, read.marks, read.kinds, unread, others, recognised, cut)
 

@@ -45,6 +45,7 @@ CONTENTS = {
     "compressed nothing": (lambda log: gzip.compress(b""), "the file is empty"),
     "prose": (lambda log: b"Dear diary,\n", FOREIGN),
     "another table": (lambda log: b"name,age\nRex,3\n", FOREIGN),
+    "a routing trace": (lambda log: b"step,layer,expert\n0,0,1\n", "is a routing trace; `moetrace slots FILE`"),
     "zeros": (lambda log: bytes(5000), FOREIGN),
     "noise": (lambda log: random.Random(0).randbytes(100_000), FOREIGN),
     "a model": (lambda log: b"GGUF\3\0\0\0" + log, "a model, not a capture"),

@@ -123,3 +123,8 @@ def test_a_last_number_that_may_be_cut_is_left_out_and_named(load_text):
 def test_every_public_case_of_placement_is_read(shared):
     cases = [path for path in (shared / "cases/placement").iterdir() if path.name != "index.json"]
     assert [moetrace.load(path).sources.height for path in cases] == [1] * len(cases) != []
+
+
+def test_a_last_line_that_earlier_ones_complete_is_cut(load_text):
+    line = "0.01.525.170 I slot      release: id  0 | task 0 | stop processing\n"
+    assert [load_text(line + line[:end]).notes["code"].to_list() for end in (40, -1)] == [["cut_log"], []]

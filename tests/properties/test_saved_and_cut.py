@@ -74,7 +74,7 @@ def test_a_saved_form_gives_the_clean_frames(name, chance, load):
 
 @pytest.mark.parametrize("form", ["crlf", "bom", "powershell", "no last line break"])
 def test_a_saved_link_file(form, load):
-    assert load(ANY_TEXT[form](sample("link"))).links["pinned_bytes_s"].to_list() == [52.5e9]
+    assert load(ANY_TEXT[form](f"```json\n{LINK}\n```\n")).links["pinned_bytes_s"].to_list() == [52.5e9]
 
 
 @pytest.mark.parametrize("name", [*LOGS, *TABLES, "link"])

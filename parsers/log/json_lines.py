@@ -89,7 +89,7 @@ def _device(record: dict[str, Any]) -> Iterator[dict[str, object]]:
         yield {"device": device, "name": _text(record["name"]), "cc": cc, "memory_bytes": mib and mib << 20}
 
 
-def _settings(record: dict[str, Any]) -> Iterator[dict[str, object]]:
+def _settings(record: dict[str, Any]) -> Iterator[dict[str, str]]:
     if isinstance(settings := record.get("settings"), dict):
         kept = filter(affects_dispatch, settings)
         yield from ({"name": _text(name), "value": _text(settings[name]), "source": "log"} for name in kept)

@@ -1,10 +1,9 @@
 """Makes an action of a wish."""
 
-from moetrace.analyses.placement.experts import OVERRIDES
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Action, Basis, Phase
 from moetrace.rules.flags import BY_SPELLING
-from moetrace.rules.flags.wishes import Wish
+from moetrace.rules.flags.wishes import OVERRIDES, Wish
 
 # For a program whose flags are not known, such as ollama.
 _IN_WORDS = {

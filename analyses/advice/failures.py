@@ -21,6 +21,7 @@ from moetrace.rules.gpu_memory import SPARE_MIB
 
 _FLASH_ATTENTION_TAKES_A_VALUE = {LLAMA: 6325, IK: 3928}
 _OTHER_BUFFERS_MIB = 2048
+_SHORTEST_CONTEXT = 4096
 _BUILT_IN = re.compile(r"Metal|MTL|Graphics|Radeon.* [0-9]+[MS]\b|GB10|Orin")
 _BUFFERS = {
     "compute": "the compute buffer",
@@ -95,7 +96,10 @@ def _shortage(run: Run) -> _Shortage:
     lacks, cuda, any_backend = (lines(kind)[-1:] for kind in ("lacks", "no_memory", "no_buffer"))
     device = next((line.name for line in any_backend + lacks if line.name), f"GPU {cuda[0].name}" if cuda else None)
     mib = cuda[0].value if cuda else (any_backend[0].value or 0) / 2**20 if any_backend else None
-    return _Shortage(lacks[0].text if lacks else "", device, mib)
+    kind = lacks[0].text.lower() if lacks else ""
+    if kind == "allocate" and not cuda:  # other backends ask for the weights in pieces
+        mib = run.model.size_mib if len(run.gpus or ()) == 1 and not run.overridden else None
+    return _Shortage(kind, device, mib)
 
 
 def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
@@ -119,7 +123,8 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
         smaller = _smaller_batch(run, shortage)
         yield remedy(Wish(("-ub", str(smaller))), f"that buffer shrinks with the batch, now {ubatch:,} tokens")
     if shortage.kind in ("kv", "rs", "error") and options.n_ctx:
-        yield remedy(Wish(("-c", str(options.n_ctx // 2))), f"half of the context of {options.n_ctx:,} tokens")
+        shorter = _shorter_context(run, shortage, options.n_ctx)
+        yield remedy(Wish(("-c", str(shorter))), f"the KV cache grows with the context, now {options.n_ctx:,} tokens")
     if shortage.kind == "kv" and options.type_k in (None, "f16"):
         yield remedy(Wish(("-ctk", "q8_0", "-ctv", "q8_0")), "halves an f16 KV cache; needs flash attention")
     if on_host(shortage.device or ""):
@@ -129,10 +134,23 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
         yield from _fewer_experts(run, shortage)
 
 
+def _free_mib(run: Run, shortage: _Shortage) -> float | None:
+    gpus = run.gpus or ()
+    return next((gpu.free_mib for gpu in gpus if gpu.name == shortage.device or len(gpus) == 1), None)
+
+
+def _shorter_context(run: Run, shortage: _Shortage, n_ctx: int) -> int:
+    """Half, or less where that is known not to fit beside a compute buffer."""
+    free, shorter = _free_mib(run, shortage), n_ctx // 2
+    while shorter > _SHORTEST_CONTEXT and free and (shortage.mib or 0) * shorter / n_ctx > free - SPARE_MIB:
+        shorter //= 2
+    return shorter
+
+
 def _smaller_batch(run: Run, shortage: _Shortage) -> int:
     """Half, or less where the buffer is several times what is free. Below the default it is only halved."""
     ubatch = run.options.ubatch()
-    free = next((gpu.free_mib for gpu in run.gpus or () if gpu.name == shortage.device), None)
+    free = _free_mib(run, shortage)
     smaller = ubatch // 2
     while smaller > DEFAULT_UBATCH and free and (shortage.mib or 0) * smaller / ubatch > free:
         smaller //= 2
@@ -148,6 +166,8 @@ def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
         yield action(run, "reduce_memory", LET_FIT_DECIDE, None, "moves experts to the host until the rest fits")
     elif blocks and layer_mib and (now or not run.overridden) and (lacking := _lacking_mib(run, shortage)):
         more = min(len(blocks) - now, math.ceil(lacking / layer_mib))
+        if more * layer_mib < lacking - SPARE_MIB:
+            return
         if len(gpus) == 1:
             summary = f"frees about {size(more * layer_mib)} of VRAM"
             yield action(run, "reduce_memory", host_layers(run, now + more), None, summary)
@@ -165,8 +185,7 @@ def _lacking_mib(run: Run, shortage: _Shortage) -> float | None:
         before = run.load.lines.first("gpu_used", "gpu_listed", named=shortage.device)
         free = before.value - _OTHER_BUFFERS_MIB if before and before.value else None
     else:
-        left = (gpu.free_mib for gpu in run.gpus or () if gpu.name == shortage.device or len(run.gpus or ()) == 1)
-        free = max(0, next(left, None) or 0) if run.load.lines("weights") else None
+        free = max(0, _free_mib(run, shortage) or 0) if run.load.lines("weights") else None
     return max(1, shortage.mib + SPARE_MIB - free) if shortage.mib and free is not None else None
 
 

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from moetrace.analyses.placement.experts import OVERRIDES
 from moetrace.analyses.run import Run
 from moetrace.rules.flags import wishes
 from moetrace.rules.flags.table import IK
-from moetrace.rules.flags.wishes import Wish
+from moetrace.rules.flags.wishes import OVERRIDES, Wish
 
 LET_FIT_DECIDE = Wish(("--fit", "on"), drop=("--n-gpu-layers", *OVERRIDES, "--tensor-split"))
 

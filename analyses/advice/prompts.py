@@ -19,6 +19,7 @@ from moetrace.rules.flags import wishes
 from moetrace.rules.flags.wishes import Wish
 
 _SIDE_EFFECTS = {"repacked": "; generation may lose a little", "old_build": "; or update, and keep it"}
+_ANY_MACHINE_HAS_MIB = 8192
 _UBATCHES = (2048, 4096)
 _OFFLOAD_PAYS_FROM = 256  # tokens; the H100 sweep and a public one break even between 256 and 512
 
@@ -66,7 +67,7 @@ def actions(frames: Frames, run: Run, offload: Verdict, pinned: Verdict, batch: 
     blocker = offload.blockers[0] if offload.blockers else None
     if blocker is None:
         if pin:
-            yield from advised("pin_memory", pin, "uploads from pinned memory; loads more slowly")
+            yield from advised("pin_memory", pin, f"uploads from pinned memory; loads more slowly{_ram(run)}")
         if batch:
             unsure = run.options.n_ubatch is None and not run.flags_known and frames.passes.is_empty()
             yield from advised("raise_ubatch", batch, "fewer uploads" + ", if the batch is smaller now" * unsure)
@@ -105,6 +106,14 @@ def _memory(frames: Frames, run: Run, wish: Wish) -> str:
         )
         return f"; takes about {size(growth)} of VRAM, more than is free, so first {room}"
     return f"; takes about {size(growth)} of VRAM"
+
+
+def _ram(run: Run) -> str:
+    """A mapped file may be larger than RAM, and a loaded one may not."""
+    needed = run.placement.host_mib
+    if run.load.lines.first("gpu_listed", named="CPU") or (needed and needed < _ANY_MACHINE_HAS_MIB):
+        return ""
+    return f", and needs {size(needed)} of free RAM" if needed else ", and the experts must fit in RAM"
 
 
 def _allowing(run: Run, code: str) -> Wish | None:

@@ -80,7 +80,14 @@ def _processed_again(
     if share is not None:
         message += f" Reuse would have saved {'only ' * (not matters)}{percent(share)} of the prompt tokens."
     evidence = (Evidence(*events.select("file", "line").row(0)),)
-    finding = Finding("prompts_reprocessed", message, "logged", figures={"lost_tokens": lost}, evidence=evidence)
+    finding = Finding(
+        "prompts_reprocessed",
+        message,
+        "logged",
+        share is None or share >= 0.01,
+        {"lost_tokens": lost},
+        evidence=evidence,
+    )
     keep = action(run, "keep_prompt_cache", wish, "prompt", summary)
     return Conclusions(
         findings=(finding,), actions=(replace(keep, low=1, high=1 / (1 - share)) if share else keep,) * matters
@@ -95,8 +102,10 @@ def threads(run: Run) -> Iterator[Action]:
     logical, half = int(line.of), max(1, int(line.of) // 2)
     asked_for_all = used == logical and run.recorded.n_threads and logical > 4
     if used > logical or asked_for_all or half * 1.05 < used < logical:
-        summary = f"{used} threads on {logical} logical CPUs: those beyond the real cores only wait for each other"
-    elif used < logical / 4:
+        summary = (
+            f"{used} threads on {logical} logical CPUs: if there are {half} real cores, the rest wait for each other"
+        )
+    elif used < logical / 4 and not (used in (6, 8) and logical <= 32):  # the default on hybrid Intel CPUs
         summary = f"only {used} of {logical} logical CPUs read the experts"
     else:
         return

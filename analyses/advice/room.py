@@ -8,14 +8,13 @@ from moetrace.analyses.advice import overrides
 from moetrace.analyses.advice.actions import action
 from moetrace.analyses.advice.gains import priced
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.placement.experts import OVERRIDES
 from moetrace.analyses.prediction import predictor
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Action, Verdict
 from moetrace.analyses.wording import counted, listed
 from moetrace.rules.flags import wishes
 from moetrace.rules.flags.table import IK
-from moetrace.rules.flags.wishes import Wish
+from moetrace.rules.flags.wishes import OVERRIDES, Wish
 
 _CODE = "more_experts_on_gpu"
 _FIT_MARGIN_MIB = 1024

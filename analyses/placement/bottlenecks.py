@@ -24,7 +24,7 @@ def bottlenecks(run: Run, offload: Verdict) -> Iterator[Bottleneck]:
             yield _prompt(run, offload)
     if run.gpus != () and run.generates_on_cpu:
         basis = _basis(run)
-        whole = f", and runs all of {counted(placement.cpu_blocks, 'layer')}" if placement.cpu_blocks else ""
+        whole = f", and runs {counted(placement.cpu_blocks, 'whole layer')}" if placement.cpu_blocks else ""
         reads = _read_per_token(run)
         summary = f"waits for the CPU{reads}{whole if reads else whole.replace('and', 'which')}"
         yield Bottleneck("generation", "cpu", None, basis, summary)
@@ -48,11 +48,27 @@ def _prompt(run: Run, offload: Verdict) -> Bottleneck:
     sent = f"up to {size(placement.host_mib)} of experts" if placement.host_mib else "the host experts"
     memory = {"pinned": ", from pinned memory", None: ""}.get(placement.memory, ", from pageable memory")
     sure = offload.state == "engaged" and _basis(run) == "derived"
-    if speed and speed.tokens and ubatch and placement.host_mib:  # could a link be that slow?
-        batches = int((speed.requests["tokens"] / ubatch).ceil().sum())
-        sure &= batches * placement.host_mib / speed.seconds > _SLOWEST_LINK_MIB_S
+    if was_cold(run):
+        summary = "waited for the mapped file to be read from disk, as a first one does: time a second prompt"
+        return Bottleneck("prompt", "upload", None, "suspected", summary)
+    sure &= not _slower_than_any_link(run)
     summary = f"wait for uploads: {batch} sends {sent} to the GPU again{memory}"
     return Bottleneck("prompt", "upload", None, "derived" if sure else "suspected", summary)
+
+
+def _slower_than_any_link(run: Run) -> bool:
+    speed, ubatch, host_mib = run.speeds.prompt, run.options.n_ubatch, run.placement.host_mib
+    if not (speed and speed.tokens and ubatch and host_mib):
+        return False
+    batches = int((speed.requests["tokens"] / ubatch).ceil().sum())
+    return batches * host_mib / speed.seconds < _SLOWEST_LINK_MIB_S
+
+
+def was_cold(run: Run) -> bool:
+    """Whether the only prompt says nothing of later ones."""
+    single = run.speeds.prompt is not None and run.speeds.prompt.requests.height == 1
+    large = (run.placement.host_mib or 0) > _SLOWEST_LINK_MIB_S
+    return single and large and run.placement.memory == "mapped" and _slower_than_any_link(run)
 
 
 def _read_per_token(run: Run) -> str:

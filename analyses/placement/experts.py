@@ -7,17 +7,17 @@ from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Blocker, State, Verdict
 from moetrace.analyses.wording import counted, listed, size
 from moetrace.rules.flags import ALL_LAYERS, CpuMoe
+from moetrace.rules.flags.wishes import OVERRIDES
 from moetrace.rules.gpu_memory import SPARE_MIB
 
 _FEATURE = "gpu_experts"
-OVERRIDES = ("--override-tensor", "--cpu-moe", "--n-cpu-moe")
 _ALL_OF_THEM = 0.85  # of the experts' estimated size
 
 
 def verdict(frames: Frames, run: Run) -> Verdict:
     placement = run.placement
     if run.model.dense:
-        return Verdict(_FEATURE, "not_applicable", "The model is dense: it has no experts.")
+        return Verdict(_FEATURE, "not_applicable", f"The model is dense: it has no experts.{_of_dense(run)}")
     if run.gpus == ():
         evidence = run.load.lines.at("no_gpu", "weights", "gpu_listed")
         blocker = Blocker("no_gpu", "logged", "No GPU is in use", "Use a build that sees your GPU.", evidence=evidence)
@@ -31,9 +31,18 @@ def verdict(frames: Frames, run: Run) -> Verdict:
         return Verdict(_FEATURE, _state(frames, run), f"{_extent(run)}, behind the expert cache{_free_memory(run)}")
     blockers = tuple(_blockers(run))
     if not (placement.some_on_host or blockers):
-        return Verdict(_FEATURE, "unknown", "The input does not show where the weights are.")
+        return Verdict(_FEATURE, "unknown", "The input does not show where the weights are. A whole log does.")
     causes = f", because of {listed(blocker.title for blocker in blockers)}" * bool(blockers)
     return Verdict(_FEATURE, _state(frames, run), f"{_extent(run)}{causes}{_free_memory(run)}", blockers)
+
+
+def _of_dense(run: Run) -> str:
+    blocks, n_layers = run.placement.cpu_blocks, run.model.n_layers
+    if blocks is None or not run.gpus:
+        return ""
+    if blocks == 0:
+        return " All its layers are on the GPU."
+    return f" {blocks} of its {n_layers} layers run on the CPU, because of the limit on GPU layers{_free_memory(run)}."
 
 
 def _state(frames: Frames, run: Run) -> State:
@@ -74,7 +83,11 @@ def _extent(run: Run) -> str:
         named = any("_exps" in line.name for line in run.load.lines("override", "moved"))
         return f"some {'experts' if named else 'weights, most likely experts,'} are in host memory{amount}"
     count = placement.about_host_layers
-    layers = f"{count} of {len(blocks)} layers" if blocks else counted(count, "layer")
+    layers = (
+        f"{count} of {len(blocks)} layers"
+        if blocks and placement.layer_mib and (run.model.layer_experts_mib or placement.tensors)
+        else counted(count, "layer")
+    )
     if placement.host_layers is None:
         return f"the experts of about {layers} are in host memory{amount}"
     roles = {tensor.role for tensor in placement.tensors if tensor.on_host}

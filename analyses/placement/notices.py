@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
+from moetrace.analyses.run.gpus import on_host
 from moetrace.analyses.verdicts import Finding, Notice, Verdict
 from moetrace.analyses.wording import size
 from moetrace.rules.flags import Override
 from moetrace.rules.flags.table import IK
 from moetrace.rules.producers import UNKNOWN
+
+_MANY_TRIPS = 4
 
 
 def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
@@ -25,6 +28,7 @@ def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
         where = f", from line {first.line:,}" if first else ""
         message = f"The log holds {run.load.starts:,} loads of a model. Placement and speeds are the last one's{where}."
         yield Notice("several_loads", message, first.at if first else ())
+    yield from _needless_trips(run)
     if lines("lock_failed"):
         message = "`--mlock` failed, so the system may page experts out. Raise `ulimit -l`."
         yield Notice("lock_failed", message, lines.at("lock_failed"))
@@ -34,6 +38,21 @@ def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
         yield Notice("exceeds_ram", message + "so they are read from disk again and again.", ram.at, urgent=True)
     if hint := _to_see_more(frames, run):
         yield Notice("partial_log", hint)
+
+
+def _needless_trips(run: Run) -> Iterator[Notice]:
+    """With several GPUs, splits also come from hops between them."""
+    placement, lines, options = run.placement, run.load.lines, run.options
+    weights_on_gpu = placement.cpu_blocks == 0 and (placement.some_on_host is False or run.model.dense)
+    cache = next((line for line in lines("buffer") if line.text == "KV" and line.value and on_host(line.name)), None)
+    if cache and placement.cpu_blocks == 0:
+        message = "The KV cache is in host memory, so attention runs on the CPU. Leave out `-nkvo` if it fits in VRAM."
+        yield Notice("attention_on_cpu", message, cache.at, urgent=True)
+    elif weights_on_gpu and len(run.gpus or ()) == 1 and (placement.trips or 0) >= _MANY_TRIPS:
+        message = f"All weights are on the GPU, yet each token goes to the CPU {placement.trips:.0f} times: "
+        mixed = options.flash_attn and options.type_k != options.type_v
+        message += "the GPU lacks a kernel." + " Give `-ctk` and `-ctv` the same type." * bool(mixed)
+        yield Notice("cpu_fallback", message, lines.at("splits"), urgent=True)
 
 
 def exceeds_ram(run: Run) -> bool:
@@ -51,6 +70,8 @@ def _to_see_more(frames: Frames, run: Run) -> str | None:
         settled
         or not (run.takes_flags or run.producer.wrapper or run.producer.name == UNKNOWN.name)
         or run.failed
+        or (run.producer.wrapper and lines("offloaded"))
+        or lines("fit_layers")
         or (other_subject and not run.placement.some_on_host)
     ):
         return None

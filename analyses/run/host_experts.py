@@ -1,5 +1,6 @@
 """Which blocks keep experts in host memory. Each source of that knowledge is a function, the most direct first."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -58,14 +59,31 @@ class Clues:
         return range(max(0, int(layers.of - 1 - ((blocks or layers).value or 0))))
 
     @property
+    def trips(self) -> float | None:
+        """How often one token's graph leaves the GPUs and comes back, at most."""
+        splits = self.lines.first("splits")
+        cached = self.frames.moe_cache_lines.height or any(CACHE_BUFFER in line.name for line in self.lines("weights"))
+        if splits is None or cached or self.cpu_blocks or not self.gpus:
+            return None
+        return max(0, ((splits.of or splits.value or 0) - 1 - len(self.gpus)) / 2)
+
+    @property
     def host_mib(self) -> float | None:
-        """The weights on the host but for embeddings. A mapped buffer overstates them, so the GPUs' are subtracted."""
+        """The host's experts. Its weights are none where too few trips reach them, as with per-layer embeddings."""
+        weights, layer, trips = self.host_weights_mib, self.model.layer_experts_mib, self.trips
+        unreached = weights and layer and trips is not None and weights / layer > 2 * trips + 2
+        return None if unreached else weights
+
+    @property
+    def host_weights_mib(self) -> float | None:
+        """Without the embeddings. A mapped buffer spans more than it holds, so the GPUs' are subtracted from all."""
         weights, model = self.lines("weights"), self.model
         if not weights or not self.lines("context", "buffer", "ready", "lacks", "no_memory"):  # the list may be cut
             return None
-        sizes = [total(line for line in weights if on_host(line.name))]
-        if model.size_mib:
-            sizes.append(model.size_mib - total(line for line in weights if not on_host(line.name)))
+        on_gpu = [line for line in weights if not on_host(line.name)]
+        sizes = [total(weights) - total(on_gpu)]
+        if model.size_mib and not any(line.name.endswith("_Mapped") for line in on_gpu):
+            sizes.append(model.size_mib - total(on_gpu))
         if (trial := self.lines.first("host_memory")) and self.lines("fit_end") and not self.lines("fit_target"):
             sizes += [trial.value] if trial.value and not self.lines("draft") else []
         return max(0.0, min(sizes) - model.embedding_mib)
@@ -167,11 +185,11 @@ def _left_by_ngl(clues: Clues) -> Count | None:
         return None
     tensors = (ExpertTensor(block, None, "CPU" if block in blocks else None, block in blocks) for block in with_experts)
     found = _of_tensors(tensors, clues.lines.at("offloaded"), "derived")
-    splits = clues.lines.first("splits")
-    undivided = splits is not None and (splits.of or splits.value or 0) <= 1 + len(clues.gpus or ())
     if not blocks:
-        small = undivided if by_size is None else by_size < (0.9 if undivided else 0.15)
-        return found if small or (by_size is not None and _only_embeddings(clues)) else None
+        unreached = clues.host_weights_mib is not None and clues.host_mib is None and not clues.lines("override")
+        few_trips = clues.trips is not None and clues.trips <= unreached
+        small = few_trips if by_size is None else by_size < (0.9 if few_trips else 0.15)
+        return found if small or (clues.host_mib is not None and _only_embeddings(clues)) else None
     size, host = clues.model.size_mib, clues.host_mib
     explained = size and host is not None and host <= size * (len(blocks) + 0.5) / with_experts.stop * 1.06
     return found if explained or found.layers == len(with_experts) else None
@@ -187,14 +205,14 @@ def _only_embeddings(clues: Clues) -> bool:
 def _from_splits(clues: Clues) -> Count | None:
     """One token's graph leaves the GPU once for each such block. So does an op that a GPU lacks, hence the sizes."""
     splits, by_size, blocks = clues.lines.first("splits"), clues.layers_by_size, clues.model.expert_blocks
-    if not (splits and splits.value and by_size and blocks and clues.gpus) or clues.cpu_blocks:
+    if not (splits and splits.value and clues.trips and clues.host_mib and blocks):
         return None
-    if clues.frames.moe_cache_lines.height:  # cached layers stay on the GPU
+    layers, alone = int(clues.trips), len(clues.gpus or ()) == 1
+    if layers != clues.trips or layers > len(blocks):
         return None
-    layers, odd = divmod(int(splits.of or splits.value) - 1 - len(clues.gpus), 2)
-    if odd or not 0 < layers <= len(blocks):
-        return None
-    alone = len(clues.gpus) == 1
+    if by_size is None:  # only some blocks have experts, so each has more than an even share of the model
+        enough = clues.host_mib / layers >= 0.8 * (clues.model.size_mib or math.inf) / len(blocks)
+        return Count(layers, splits.at) if alone and enough else None
     whole_blocks = abs(by_size - layers) <= max(1, layers * (0.15 if alone else 0.06))
     some_tensors = alone and 0.25 * layers <= by_size < layers and splits.of and layers < splits.value <= 3 + 2 * layers
     return Count(layers, splits.at) if whole_blocks or some_tensors else None

@@ -81,10 +81,12 @@ def read_model(frames: Frames, lines: Lines) -> Model:
     )
     dense_lead, step = figures.get("n_layer_dense_lead", 0), figures.get("interleave_moe_layer_step") or 1
     running = (n_layers or 0) - figures.get("nextn_predict_layers", 0)
+    named = frames.benchmarks["model"].drop_nulls().unique()
+    benchmarked = named[0] if len(named) == 1 and frames.benchmarks["tool"][0] == "llama-bench" else None
     file = lines.first("model_file", "load")
     stem = re.sub(r"(-[0-9]{5}-of-[0-9]{5})?\.gguf$", "", file.text) if file and file.text.endswith(".gguf") else None
     return Model(
-        name=_name(labels.get("general.name", "n/a").replace("n/a", ""), stem),
+        name=_name(labels.get("general.name", "n/a").replace("n/a", ""), stem) or benchmarked,
         file_type=_file_type(labels.get("file type") or labels.get("model ftype")),
         architecture=labels.get("arch"),
         n_layers=n_layers,

@@ -36,6 +36,7 @@ class Placement:
     host_mib: float | None = None
     layer_mib: float | None = None
     cpu_blocks: int | None = None
+    trips: float | None = None  # from a GPU to the CPU and back, for one token
     tensors: tuple[ExpertTensor, ...] = ()
     memory: Memory | None = None
     memory_evidence: tuple[Evidence, ...] = ()
@@ -45,7 +46,7 @@ class Placement:
 
 def read_placement(clues: Clues) -> Placement:
     if clues.model.dense:
-        return Placement(cpu_blocks=None if clues.cpu_blocks is None else len(clues.cpu_blocks))
+        return Placement(cpu_blocks=None if clues.cpu_blocks is None else len(clues.cpu_blocks), trips=clues.trips)
     count, by_size, blocks = count_host_experts(clues), clues.layers_by_size, clues.model.expert_blocks
     about = (
         count.layers if count else min(round(by_size), len(blocks)) if by_size and by_size > 0.5 and blocks else None
@@ -61,6 +62,7 @@ def read_placement(clues: Clues) -> Placement:
         host_mib=host_mib,
         layer_mib=_layer_mib(clues, count, host_mib),
         cpu_blocks=_cpu_blocks(clues),
+        trips=clues.trips,
         tensors=count.tensors if count else (),
         memory=memory,
         memory_evidence=memory_evidence,

@@ -50,10 +50,10 @@ class Speeds:
 
 
 def read_speeds(frames: Frames, span: pl.Expr) -> Speeds:
-    """Final timings come first, then sweep-bench's rows, then a line of rates, then the last line of progress."""
+    """Final timings come first, then a benchmark's rows, then a line of rates, then the last line of progress."""
     timings = frames.timings.filter(span).with_columns(seconds=pl.col("time_ms") / 1e3)
     lines = frames.request_lines.filter(span)
-    sweep = frames.benchmarks.filter(pl.col("tool").str.contains("sweep")).with_columns(seconds=pl.col("time_ns") / 1e9)
+    sweep = frames.benchmarks.filter(_states_one_speed()).with_columns(seconds=pl.col("time_ns") / 1e9)
     sweep = sweep.with_columns(tokens=(pl.col("rate") * pl.col("seconds")).round())
     prompt = (
         _speed(timings.filter(phase="prompt"))
@@ -68,6 +68,12 @@ def read_speeds(frames: Frames, span: pl.Expr) -> Speeds:
         or _speed(lines.filter(kind="generation_so_far").tail(1).with_columns(tokens=_VALUE, seconds=_VALUE / _OF))
     )
     return Speeds(prompt, generation, _drafts(lines), lines)
+
+
+def _states_one_speed() -> pl.Expr:
+    """sweep-bench's rows differ only in depth. Those of llama-bench count where a phase has only one."""
+    alone = pl.len().over(pl.col("test").str.head(2)).max() == 1
+    return pl.col("tool").str.contains("sweep") | ((pl.col("tool") == "llama-bench") & alone)
 
 
 def _speed(rows: pl.DataFrame) -> Speed | None:

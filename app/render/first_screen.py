@@ -115,7 +115,7 @@ def _placement(explanation: Explanation) -> Iterator[Line]:
     for verdict in explanation:
         found = causes[verdict.feature]
         shown = {
-            "gpu_experts": (verdict.state in SETTLED or on_host) and "no_gpu" not in found,
+            "gpu_experts": (verdict.state != "unknown" or on_host) and "no_gpu" not in found,
             "prompt_offload": found,
             "pinned_uploads": found - {"mmap"} and not causes.get("prompt_offload"),
         }
@@ -179,8 +179,15 @@ def _closing(explanation: Explanation) -> str:
         return f"{estimated}To measure: `moetrace trial -- COMMAND`" * bool(untried and explanation.run.generation_tps)
     states = {verdict.feature: verdict.state for verdict in explanation}
     stopped = any(notice.urgent and notice.code not in _SAID_BY_A_LINE for notice in explanation.warnings)
-    if explanation.bottlenecks and explanation.run.n_ubatch and "layers_on_cpu" in _codes(explanation) and not stopped:
+    if (
+        states.get("gpu_experts") in SETTLED
+        and explanation.bottlenecks
+        and explanation.run.n_ubatch
+        and "layers_on_cpu" in _codes(explanation)
+        and not stopped
+    ):
         return "No flag is expected to help much."
     troubled = {"partial", "dormant"} & {*states.values()} or stopped
-    healthy = states.get("gpu_experts") == "engaged" and len(states) == len(FEATURES) and not troubled
+    ran = explanation.run.prompt_tps or explanation.run.generation_tps or explanation.bottlenecks
+    healthy = bool(ran) and states.get("gpu_experts") == "engaged" and len(states) == len(FEATURES) and not troubled
     return "Nothing is wrong: no fast path is dormant." * healthy

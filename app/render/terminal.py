@@ -10,6 +10,7 @@ from moetrace.analyses.verdicts import Blocker, Evidence, Finding, Notice, Verdi
 from moetrace.analyses.wording import duration
 from moetrace.api.explanation import Explanation
 from moetrace.render.first_screen import Screen, first_screen
+from moetrace.rules.flags.table import IK, LLAMA
 from moetrace.safe_text import printable
 
 _COLOURS = {"engaged": "32", "partial": "33", "dormant": "31"}
@@ -62,7 +63,7 @@ def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     body += _findings(explanation.findings, _MOST_FINDINGS * (1 if verdicts or screen.lines else 2), style)
     warnings = [line for notice in screen.warnings for line in style.labelled(_label(notice), notice.message)]
     if not (body or screen.steps or warnings):
-        body = list(_verdicts(_why_nothing(explanation), style))
+        body = style.labelled("No answer", _why_nothing(explanation))
     parts = (
         deaths,
         style.wrap(screen.headline, "", 2) * bool(screen.headline),
@@ -73,10 +74,11 @@ def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     return "\n\n".join("\n".join(part) for part in parts if part)
 
 
-def _why_nothing(explanation: Explanation) -> Sequence[Verdict]:
-    """One verdict's reason stands for all."""
-    dense = [found for found in explanation if (found.feature, found.state) == ("gpu_experts", "not_applicable")]
-    return dense or explanation.verdicts[:1]
+def _why_nothing(explanation: Explanation) -> str:
+    """One verdict's reason stands for all. Only a fork's users know of the first."""
+    stock = explanation.run.producer in (LLAMA, IK) or not explanation.run.gpu_names
+    of_placement = [verdict for verdict in explanation if stock and verdict.feature == "gpu_experts"]
+    return next((verdict.summary for verdict in (*of_placement, *explanation)), "")
 
 
 def _label(notice: Notice) -> str:

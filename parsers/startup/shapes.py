@@ -118,6 +118,7 @@ LOAD = (
     Shape("lacks", "failed to allocate", r"failed to allocate (?:buffer for )?(?<text>compute|kv|rs) (?:pp |tg )?[bc]"),
     Shape("lacks", "unable to allocate", rf"unable to (?<text>allocate) (?<name>{_BUFFER}) buffer"),
     Shape("lacks", "error: out of memory", r"(?:CUDA|ROCm) (?<text>error): out of memory"),
+    Shape("lacks", "ErrorOutOf", r"(?i:(?<text>error))OutOf(?:Device)?Memory"),
     Shape("speculation", "speculative", r"adding speculative implementation '(?<text>[a-z0-9_-]+)'"),
     Shape("speculation", "speculative", r"common_speculative_init: initialized (?<text>[a-z0-9_-]+)"),
     Shape("ready", "model loaded", r"(?:main|server|\]):? +model loaded"),

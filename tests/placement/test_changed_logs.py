@@ -235,3 +235,34 @@ def test_weights_that_do_not_fit_give_a_number_of_host_layers(explain_text):
     start = until(text("stock-gpu", ("80538 MiB free", "4000 MiB free")), "offloading output")
     failure = OOM.format("4369.98") + "E llama_model_load: unable to allocate CUDA0 buffer\n"
     assert [action.args for action in explain_text(start + failure).actions] == [("--n-cpu-moe", "9")]
+
+
+def test_host_weights_that_no_split_reaches_are_not_experts(explain_text):
+    embeddings = ("125.00 MiB", "2125.00 MiB"), ("125 +", "2125 +"), ("4369.98 MiB", "2369.98 MiB")
+    explanation = explain_text(text("stock-gpu", *embeddings))
+    assert (explanation.run.host_expert_layers, explanation.actions) == (0, ())
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (("graph splits = 2", "graph splits = 26"), "cpu_fallback"),
+        (("CUDA0 KV buffer", "CPU KV buffer"), "attention_on_cpu"),
+    ],
+)
+def test_a_run_that_leaves_the_gpu_is_not_called_healthy(explain_text, change, code):
+    explanation = explain_text(text("stock-gpu", change))
+    assert codes(explanation.warnings) == [code]
+    assert "Nothing is wrong" not in repr(explanation)
+
+
+def test_a_model_with_experts_in_only_some_blocks(explain_text):
+    explanation = explain_text(re.sub(r"(n_ff_exp += )768", r"\g<1>1856", text("cpu-experts")))
+    assert explanation["gpu_experts"].summary.startswith("8 layers keep theirs in host memory (2.8 GiB)")
+    assert "pin_memory" in codes(explanation.actions)
+
+
+def test_a_cold_first_prompt_gives_no_gains_for_prompts(explain_text):
+    explanation = explain_text(until(text("cpu-experts", ("2126.88 ms", "21268.8 ms")), "task 25"))
+    assert "read from disk" in explanation.bottlenecks[0].summary
+    assert {(a.low, a.prompt_gain) for a in explanation.actions if a.phase == "prompt"} == {(None, None)}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from moetrace.analyses.advice import failures, requests
+from moetrace.analyses.advice import failures, memory, requests
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.placement import experts, offload, pinning
 from moetrace.analyses.run import Run, read_run
@@ -17,7 +17,7 @@ _WORTH_LEADING = 1.25
 
 def conclusions(frames: Frames) -> Conclusions:
     run = read_run(frames)
-    stopped = failures.no_gpu(run) + failures.out_of_memory(frames, run) + failures.failed_pinning(run)
+    stopped = failures.no_gpu(run) + memory.out_of_memory(frames, run) + failures.failed_pinning(run)
     if run.mixed or run.failed:
         return stopped
     tuning = Conclusions(actions=(*_placement(frames, run), *requests.threads(run)))

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import polars as pl
 
 from moetrace.analyses.frames import Frames
+from moetrace.analyses.run.clues import Clues
 from moetrace.analyses.run.facts import Facts, read_facts
 from moetrace.analyses.run.gpus import Gpu, read_gpus
-from moetrace.analyses.run.host_experts import Clues
 from moetrace.analyses.run.load import Load, read_load
 from moetrace.analyses.run.model import Model, read_model
 from moetrace.analyses.run.moe_cache import MoeCache, read_moe_cache

@@ -5,8 +5,9 @@ from typing import Literal
 
 import polars as pl
 
+from moetrace.analyses.run.clues import CACHE_BUFFER, Clues
 from moetrace.analyses.run.gpus import on_host
-from moetrace.analyses.run.host_experts import CACHE_BUFFER, Clues, Count, ExpertTensor, count_host_experts
+from moetrace.analyses.run.host_experts import Count, ExpertTensor, count_host_experts
 from moetrace.analyses.run.load import total
 from moetrace.analyses.verdicts import Basis, Evidence
 
@@ -115,8 +116,8 @@ def _memory(clues: Clues, count: Count | None, host_mib: float | None) -> tuple[
         kind = beside[0] if beside else kind
     if kind:
         return kind, next(line.at for line in buffers if _kind(line.name) == kind)
-    if count and clues.frames.probe_matmuls.height:
-        held = [tensor.buffer or "" for tensor in count.tensors if tensor.on_host]
+    held = [tensor.buffer or "" for tensor in count.tensors if tensor.on_host] if count else []
+    if count and held and clues.frames.probe_matmuls.height:
         return _kind(max(held, key=held.count)), count.evidence
     if lines("mmap_warning"):
         return "mapped", lines.at("mmap_warning")

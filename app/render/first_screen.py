@@ -190,4 +190,4 @@ def _closing(explanation: Explanation) -> str:
     troubled = {"partial", "dormant"} & {*states.values()} or stopped
     ran = explanation.run.prompt_tps or explanation.run.generation_tps or explanation.bottlenecks
     healthy = bool(ran) and states.get("gpu_experts") == "engaged" and len(states) == len(FEATURES) and not troubled
-    return "Nothing is wrong: no fast path is dormant." * healthy
+    return "Nothing is wrong, as far as this input shows." * healthy

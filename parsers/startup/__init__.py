@@ -20,6 +20,7 @@ _SCHEMA = pl.Schema(
         "of": pl.Float64,
     }
 )
+_DAMAGED = 1e15  # no size or count is that large
 _SHAPES = {"load_lines": LOAD, "request_lines": REQUESTS}
 
 SCHEMAS = dict.fromkeys(_SHAPES, _SCHEMA)
@@ -55,4 +56,7 @@ def _matches(lines: pl.DataFrame, shapes: Sequence[Shape]) -> pl.DataFrame:
         return _SCHEMA.to_frame()
     rows = pl.concat(found, how="diagonal").sort("order", maintain_order=True)
     numbers = pl.col("^(value|of)$").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return conform(rows.with_columns(numbers).collect(), _SCHEMA)
+    figures = pl.col("value", "of")
+    return conform(rows.with_columns(numbers).collect(), _SCHEMA).with_columns(
+        pl.when(figures < _DAMAGED).then(figures)
+    )

@@ -139,7 +139,7 @@ def test_a_healthy_run_is_told_so_in_a_few_lines():
         "",
         "Experts on the GPU   engaged   all 12 layers have theirs there",
         "",
-        "Nothing is wrong: no fast path is dormant.",
+        "Nothing is wrong, as far as this input shows.",
     ]
 
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from moetrace.parsers.probe.lines import of_event, sort_lines
+from moetrace.parsers.probe.lines import read_events
 from moetrace.parsers.probe.models import with_shapes
 from moetrace.parsers.schemas import _schema, conform
 
@@ -13,6 +13,14 @@ _MATMUL = """pid graph tensor:s layer type:s k rows n_experts top_k width bytes 
 _DEVICE = "pid backend:s on_cpu:b description:s free_bytes total_bytes"
 # A pass's `splits` are separated by commas, and these values by colons. Without an upload, the last three are missing.
 _SPLIT = ("backend", "offset_ns", "compute_ns", "wait_ns", "upload_bytes", "dense_bytes", "upload_ns")
+
+_EVENTS = {
+    "pass": _schema(f"{_PASS} splits:s"),
+    "drain": _schema("pid pass drain_ns"),
+    "graph": _schema(_GRAPH),
+    "matmul": _schema(_MATMUL),
+    "device": _schema(_DEVICE),
+}
 
 SCHEMAS = {
     "probe_passes": _schema(f"file:s line {_PASS} drain_ns main:b warmup:b"),
@@ -26,18 +34,18 @@ SCHEMAS = {
 
 
 def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    lines, unread = sort_lines(lines)
-    passes = of_event(lines, "pass", _schema(f"{_PASS} splits:s")).unique(["pid", "pass"], maintain_order=True)
-    graphs = of_event(lines, "graph", _schema(_GRAPH)).unique(["pid", "graph"], maintain_order=True)
+    events, unread = read_events(lines, _EVENTS)
+    passes = events["pass"].unique(["pid", "pass"], maintain_order=True)
+    graphs = events["graph"].unique(["pid", "graph"], maintain_order=True)
     # Only a pass of its own shows that all of a graph's lines are there.
     graphs = graphs.join(passes, on=["pid", "graph"], how="semi", maintain_order="left")
-    devices = of_event(lines, "device", _schema(_DEVICE))
+    devices = events["device"]
     models = with_shapes(pl.concat([graphs.select("model"), passes.select("model")]).unique())
     graphs = _joined(graphs, models, "model")
     backends = devices.select("backend", "on_cpu").unique("backend")
-    matmuls = of_event(lines, "matmul", _schema(_MATMUL)).unique(["pid", "graph", "tensor"], maintain_order=True)
+    matmuls = events["matmul"].unique(["pid", "graph", "tensor"], maintain_order=True)
     matmuls = matmuls.join(graphs.select("pid", "graph", "model", "main"), on=["pid", "graph"], maintain_order="left")
-    drains = of_event(lines, "drain", _schema("pid pass drain_ns")).drop("file", "line").unique(["pid", "pass"])
+    drains = events["drain"].drop("file", "line").unique(["pid", "pass"])
     frames = {
         "probe_passes": _completed(_joined(passes, models, "model"), drains, graphs),
         "probe_splits": _joined(_splits(passes), backends, "backend"),

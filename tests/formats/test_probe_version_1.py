@@ -74,3 +74,12 @@ def test_half_a_graph_says_nothing_of_placement(load_text, kept):
     capture = load_text("".join(TEXT.splitlines(keepends=True)[kept]))
     assert capture.probe_matmuls.is_empty()
     assert moetrace.explain(capture).to_dict()["run"]["host_expert_layers"] is None
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [(" bytes=5", " bytes=-5"), (" k=256", ""), ("model=4x256", "model=4x"), (":56394:", ":5e9:")]
+)
+def test_a_damaged_value_costs_its_line_only(load_text, good, bad):
+    capture = load_text(TEXT.replace(good, bad, 1))
+    assert capture.unread_lines["line"].to_list() == [TEXT[: TEXT.index(good)].count("\n") + 1]
+    assert moetrace.explain(capture).to_dict()["run"]["host_expert_layers"] == 2

@@ -12,6 +12,7 @@ from moetrace.analyses.comparison.changes import changes, choices_made
 from moetrace.analyses.comparison.reasons import reasons
 from moetrace.analyses.comparison.rows import compared_rows
 from moetrace.analyses.comparison.timings import paired_timings
+from moetrace.analyses.run import read_run
 from moetrace.analyses.verdicts import Notice
 
 __all__ = ["Arm", "Outcome", "compare_arms"]
@@ -45,13 +46,17 @@ def compare_arms(base: Arm, variants: Sequence[Arm]) -> Outcome:
         for arm, differences in zip(variants, changed, strict=True)
         for notice in cautions.about_design(base, arm, differences, alone)
     ]
-    notices = tuple(dict.fromkeys(design + warnings))
+    notices = tuple(sorted(dict.fromkeys(design + warnings), key=lambda notice: not notice.urgent))
     return Outcome(pl.concat(rows), pl.concat(changed), pl.concat(attributed), notices, why, _gpus([base, *variants]))
 
 
 def _gpus(arms: Sequence[Arm]) -> tuple[str, ...]:
-    """llama-bench lists all cards in one field."""
-    named = (
-        arm.frames.devices["name"].drop_nulls().to_list() or arm.frames.benchmarks["gpu"].drop_nulls() for arm in arms
-    )
-    return tuple(dict.fromkeys(name for names in named for cell in names for name in cell.split(", ")))
+    names: list[str] = []
+    for arm in arms:
+        logged = [gpu.description for gpu in read_run(arm.frames).gpus or () if gpu.description]
+        cells = logged or [
+            *arm.frames.devices["name"].drop_nulls(),
+            *arm.frames.benchmarks["gpu"].drop_nulls().unique(),
+        ]
+        names += (name for cell in cells for name in cell.split(", "))  # llama-bench lists all cards in one field
+    return tuple(dict.fromkeys(names))

@@ -9,6 +9,7 @@ from moetrace.analyses.comparison.changes import DECISION, choices_made, knows_e
 from moetrace.analyses.comparison.intervals import ASSUMED_REPETITIONS
 from moetrace.analyses.comparison.rows import TOO_WIDE
 from moetrace.analyses.costs.summaries import hides_graph_kernels
+from moetrace.analyses.run import read_run
 from moetrace.analyses.verdicts import Evidence, Notice
 from moetrace.analyses.wording import counted, listed
 
@@ -18,8 +19,8 @@ def about_design(base: Arm, new: Arm, changed: pl.DataFrame, tested_alone: set[s
     choices = choices_made(changed)
     if len(choices) > 1 and not tested_alone.issuperset(choices):
         message = (
-            f"{new.name} differs from {base.name} in {len(choices)} things ({listed(choices, 6)}), so no one of them "
-            "can be credited. Change one at a time."
+            f"{new.name} differs from {base.name} in {len(choices)} things ({listed(choices, 6)}), whose effects "
+            "these runs cannot measure apart. Change one at a time."
         )
         yield Notice("several_differences", message)
     known = [knows_environment(arm.frames) for arm in (base, new)]
@@ -70,6 +71,9 @@ def about_input(arm: Arm) -> Iterator[Notice]:
     for file, count, line in frames.tables.select("file", "unread_rows", "first_unread_line").drop_nulls().rows():
         message = f"Left out {counted(count, 'table row')} from line {line} of {file}: cut, or without a number."
         yield Notice("unread_table_rows", message, (Evidence(file, line),))
+    run = read_run(frames)
+    if (at := run.load.lines.at("lacks", "no_memory")) and not (run.speeds.generation or frames.benchmarks.height):
+        yield Notice("out_of_memory", f"{arm.name} ran out of memory; moetrace explain says what to reduce.", at, True)
     if hides_graph_kernels(frames):
         message = f"{arm.name} lacks the kernels inside CUDA graphs. Record with --cuda-graph-trace=node."
         yield Notice("graph_kernels_hidden", message)

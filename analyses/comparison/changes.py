@@ -50,7 +50,10 @@ def changes(base: Arm, new: Arm, pairs: Mapping[str, tuple[Timing, Timing]]) -> 
         settings = [*(change for change in launched if _choice(change[0]) not in printed), *settings]
         told = {_option(name) for name, _, _ in settings}
         told |= set(map(_choice, told)) & {"repack", SPECULATION}
-        settings += [change for change in _shared(chosen(base.frames), chosen(new.frames)) if change[0] not in told]
+        before, after = chosen(base.frames), chosen(new.frames)
+        settings += [change for change in _shared(before, after) if change[0] not in told]
+        if before.get("offloaded_layers", "") == after.get("offloaded_layers"):  # -ngl 63 and 99 can both mean all
+            settings = [change for change in settings if change[0] != "n_gpu_layers"]
         decisions += _shared(resulting(base.frames), resulting(new.frames))
         decisions += _decisions(_choices(base.frames), _choices(new.frames))
     rows = [(new.name, SETTING, *change) for change in dict.fromkeys(settings)]

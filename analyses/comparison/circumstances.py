@@ -32,7 +32,7 @@ def chosen(frames: Frames) -> dict[str, str]:
         **{name: getattr(run.options, name) for name in _OPTIONS},
         **{name: getattr(run.model, field) for name, field in MODEL_FIGURES.items()},
         "producer": run.producer.name if {row.name for row in run.candidates} == {run.producer.name} else None,
-        "build": f"b{run.producer.build}" if run.producer.build else run.facts.commits,
+        "build": run.producer.build or run.facts.commits,
         "model": run.model.name,
         "file type": run.model.file_type,
         "expert types": frames.decisions["type"].unique(),

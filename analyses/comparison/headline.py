@@ -34,9 +34,9 @@ def _told(rows: Sequence[Row]) -> str:
         if moved := [row for row in rows if row["reading"].startswith(direction)]:
             most = extreme(moved, key=lambda row: row["speedup"])
             span = " to ".join(dict.fromkeys(factor(end(row["speedup"] for row in moved)) for end in (min, max)))
-            where = f"{_count(moved, rows)}, most in {most['name']}" if moved[1:] else most["name"]
+            where = f"in {_count(moved, rows)}, most {_place(most, rows)}" if moved[1:] else _place(most, rows)
             single = " (one sample, so no interval)" * (most["low"] is None)
-            parts.append(f"{direction} ({span}) in {where}, {_from_to(most)}{single}")
+            parts.append(f"{direction} ({span}) {where}, {_from_to(most)}{single}")
     if vague := [row for row in rows if row["reading"] == "inconclusive"]:
         parts.append(f"inconclusive in {_count(vague, rows) if vague[1:] else vague[0]['name']}")
     if level := [row for row in rows if "same" in row["reading"]]:
@@ -50,6 +50,13 @@ def _alone(row: Row) -> str:
         return f"inconclusive, anywhere from {factor(row['low'])} to {factor(row['high'])} ({_from_to(row)})"
     size = "no clear change" if "same" in row["reading"] else f"{factor(row['speedup'])} as fast"
     return f"{size}, {_from_to(row)}" + " (one sample, so no interval)" * (row["low"] is None)
+
+
+def _place(row: Row, rows: Sequence[Row]) -> str:
+    _, _, depth = row["name"].partition(" @ d")
+    if depth.isdecimal() and len({other["name"].partition(" @ d")[0] for other in rows}) == 1:
+        return f"at {int(depth):,} tokens of context" if int(depth) else "with an empty context"
+    return f"in {row['name']}"
 
 
 def _count(some: Sequence[Row], rows: Sequence[Row]) -> str:

@@ -111,7 +111,7 @@ def conclusions(frames: Frames) -> Conclusions:
     answered, on_host = has_answer(frames), measured["cpu_experts"].any()
     most = 0 if answered and on_host else 1 if traced else NOTABLE_CLIFFS  # the offload threshold is told in t/s
     findings = [_cliff_finding(row, named, rank < most) for rank, row in enumerate(steep)]
-    alone = frames.decisions.is_empty() and not (answered and (on_host or not steep))
+    alone = frames.decisions.is_empty() and measured["width"].is_between(2, 8).any() and not (answered and on_host)
     if not steep:
         message = (
             f"No width cliff among the widths measured, {measured['width'].min()!s} to {measured['width'].max()!s}."

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import read_run
-from moetrace.analyses.sweeps import depth, layers, offload, settings, ubatch
+from moetrace.analyses.sweeps import depth, layers, offload, plain, settings, ubatch
 from moetrace.analyses.sweeps.grid import sweep_frame
 from moetrace.analyses.sweeps.measurements import measurements
 from moetrace.analyses.sweeps.ranking import sweeps_of
@@ -14,7 +14,7 @@ __all__ = ["conclusions", "has_answer", "sweep_frame"]
 
 
 def has_answer(frames: Frames) -> bool:
-    """Whether the input is a sweep with findings of its own, beside which those on widths are detail."""
+    """Whether the input is a benchmark with findings in t/s, beside which those on steps are detail."""
     return any(finding.notable for finding in conclusions(frames).findings)
 
 
@@ -30,10 +30,11 @@ def conclusions(frames: Frames) -> Conclusions:
         *settings.conclusions(sweeps, run),
         *depth.conclusions(measured),
     ]
+    swept = any(sweep.axes for sweep in sweeps)
+    found += () if swept else plain.conclusions(measured)
     findings = [item for item in found if isinstance(item, Finding)]
     if frames.kernels.height or frames.decisions.height:  # then the benchmark was only the load, and was slowed
         return Conclusions(findings=tuple(replace(finding, notable=False) for finding in findings))
-    swept = any(sweep.axes for sweep in sweeps)
     return Conclusions(
         findings=tuple(findings),
         actions=tuple(item for item in found if isinstance(item, Action)),

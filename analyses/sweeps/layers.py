@@ -33,7 +33,7 @@ def conclusions(sweeps: Sequence[Sweep]) -> Iterator[Finding | Action]:
                 yield _cost(line, axis, noun, rising, first=not advised)
                 if not advised:
                     wish = Wish((name_of(axis), str(best.settings[axis])))
-                    summary = "against the other rows. A long context needs more VRAM than the benchmark did"
+                    summary = "the fastest in the table; a long context may not fit beside it"
                     yield action("more_experts_on_gpu", wish, line.sweep.phase, gain(best, slower), summary, "logged")
                     advised = True
 

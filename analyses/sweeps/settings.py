@@ -12,6 +12,7 @@ from moetrace.rules.flags import wishes
 
 _TOLD_ELSEWHERE = ("n_cpu_moe", "n_gpu_layers", "n_ubatch", "n_depth", "no_op_offload", "pl", "n_threads")
 _WORTH_MORE_SEQUENCES = 1.1
+_WORTH_A_FLAG = 1.15
 
 
 def conclusions(sweeps: Sequence[Sweep], run: Run) -> Iterator[Finding | Action]:
@@ -25,7 +26,7 @@ def conclusions(sweeps: Sequence[Sweep], run: Run) -> Iterator[Finding | Action]
     ):
         for line in lines_along(sweeps, axis):
             yield _effect(line, axis)
-            yield from _remedy(line, axis, run) if line.leading and line.sweep.phase == "prompt" else ()
+            yield from _remedy(line, axis, run) if line.leading else ()
 
 
 def _threads(line: Line) -> Iterator[Finding | Action]:
@@ -79,11 +80,17 @@ def _effect(line: Line, axis: str) -> Finding:
 def _remedy(line: Line, axis: str, run: Run) -> Iterator[Action]:
     unmapped = "pin_memory", wishes.no_mmap(run.producer.name, run.oldest_build), "loads more slowly"
     remedies = {
-        ("use_mmap", 0): unmapped,
-        ("load_mode", "none"): unmapped,
-        ("repack", 0): ("allow_offload", wishes.Wish(drop=("--run-time-repack",)), "-rtr keeps experts on the CPU"),
+        ("prompt", "use_mmap", 0): unmapped,
+        ("prompt", "load_mode", "none"): unmapped,
+        ("prompt", "repack", 0): (
+            "allow_offload",
+            wishes.Wish(drop=("--run-time-repack",)),
+            "experts can go to the GPU",
+        ),
+        ("generation", "repack", 1): ("repack", wishes.Wish(("-rtr",)), "faster on the CPU, but never sent to the GPU"),
     }
     for point in leaders(line.points):
         slower = [other for other in line.points if beats(point, other)]
-        if slower and (remedy := remedies.get((axis, point.settings[axis]))):
-            yield action(remedy[0], remedy[1], "prompt", gain(point, slower), remedy[2], "logged")
+        remedy = remedies.get((str(line.sweep.phase), axis, point.settings[axis]))
+        if remedy and slower and fastest(slower).tps * _WORTH_A_FLAG < point.tps:
+            yield action(remedy[0], remedy[1], line.sweep.phase, gain(point, slower), remedy[2], "logged")

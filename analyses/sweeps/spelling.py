@@ -34,6 +34,15 @@ FLAGS = {
     "attn_max_batch": "-amb",
     "cuda_params": "-cuda",
 }
+# llama-server refuses a value after these.
+_SWITCHES: dict[tuple[str, Value], str] = {
+    ("repack", 1): "-rtr",
+    ("repack", 0): "no -rtr",
+    ("use_mmap", 0): "--no-mmap",
+    ("use_mmap", 1): "mmap",
+    ("fused_moe", 1): "fused MoE",
+    ("fused_moe", 0): "no fused MoE",
+}
 _WORDS = {
     "n_depth": "context",
     "pl": "sequences",
@@ -52,6 +61,7 @@ def name_of(field: str) -> str:
 
 def spelled(settings: Mapping[str, Value]) -> str:
     """`--n-cpu-moe 17 -ub 2048`, and after the flags what no flag sets."""
-    flags = " ".join(f"{FLAGS[name]} {value}" for name, value in settings.items() if name in FLAGS)
-    others = [f"{name_of(name)} {value}" for name, value in settings.items() if name not in FLAGS]
+    words = {name: _SWITCHES.get((name, value), f"{name_of(name)} {value}") for name, value in settings.items()}
+    flags = " ".join(text for text in words.values() if text.startswith("-"))
+    others = [text for text in words.values() if not text.startswith("-")]
     return ", ".join(filter(None, (flags, *others))) or "the defaults"

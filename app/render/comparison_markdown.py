@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 ATTRIBUTION_ROWS = 5
 LEAST_SHARE = 0.01
+MOST_DEPTHS = 8
 PARTS = {
     "moe": "experts",
     "other": "rest of the model",
@@ -97,13 +98,23 @@ def _speedups(rows: pl.DataFrame, arm: Columns) -> Iterator[str]:
         columns["registers"] = lambda row: " to ".join(
             dict.fromkeys(str(row[key]) for key in ("base_registers", "new_registers") if row[key])
         )
-    yield _table(columns, rows.to_dicts())
+    shown = rows.filter(_is_shown())
+    yield _table(columns, shown.to_dicts())
     note = "Above 1, new is faster."
+    if shown.height < rows.height:
+        note += " Only the first, middle and last depth are shown; `--json` has all."
     if "same" in rows["reading"]:
         note += " `same`: the interval contains 1."
     if "inconclusive" in rows["reading"]:
         note += " `inconclusive`: the interval allows a large difference, or none."
     yield note
+
+
+def _is_shown() -> pl.Expr:
+    """sweep-bench has a row for each depth, often over a hundred."""
+    place, count = pl.int_range(pl.len()), pl.len()
+    ends = (place == 0) | (place == count // 2) | (place == count - 1)
+    return (ends | (count <= MOST_DEPTHS)).over("arm", pl.col("name").str.replace(r" @ d\d+", ""))
 
 
 def _changes(changes: pl.DataFrame, arm: Columns) -> Iterator[str]:

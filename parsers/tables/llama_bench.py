@@ -32,6 +32,8 @@ def from_markdown(grid: Grid, lines: Lines) -> Table | None:
     rate_key = next((key for key in ("t/s", "tk/s") if grid.has("test", key)), None)
     if rate_key is None:
         return None
+    # A log line that a Markdown editor padded into a row has one cell.
+    records = [record for record in grid.records if sum(map(bool, record.fields.values())) > 1]
     rates = {record.line: _PLUS_MINUS.split(record.fields.get(rate_key, "")) for record in grid.records}
     numbers = Numbers(lines.file, (part for parts in rates.values() for part in parts))
     footers = lines.matching(_BUILD, after=grid.line, before=grid.end)
@@ -43,7 +45,7 @@ def from_markdown(grid: Grid, lines: Lines) -> Table | None:
         row = row_of_test(record, numbers, numbers.positive(mean, record.line))
         return [row | build | {"rate_stddev": numbers.optional(spread[0], record.line) if spread else None}]
 
-    return Table(TOOL, "benchmarks", grid.line, unread_lines=grid.unread_lines).filled(grid.records, convert)
+    return Table(TOOL, "benchmarks", grid.line, unread_lines=grid.unread_lines).filled(records, convert)
 
 
 def row_of_test(record: Record, numbers: Numbers, rate: float) -> Row:

@@ -105,6 +105,28 @@ def test_quiet_logs_show_the_load_mode_by_its_warning(shared, tmp_path):
     assert list(changes_of(compare(quiet, tmp_path / "unmapped")).values()) == [("on", "off")]
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("182575.11 ms", "18257.51 ms"), ("n_expert         = 256", "n_expert         = 128")],
+    ids=["more than twice the ubatch can give", "another model"],
+)
+def test_no_cause_is_named_that_cannot_account_for_the_gain(shared, tmp_path, before, after):
+    base, new = (shared / f"cases/placement/ik-dsr1-ub{size}.log" for size in (2048, 4096))
+    assert "Likely why" in compare(base, new).headline()
+    (tmp_path / "new").write_text(new.read_text().replace(before, after))
+    assert "Likely why" not in compare(base, tmp_path / "new").headline()
+
+
+def test_a_run_that_ran_out_of_memory_is_said_to(shared):
+    logs = (shared / f"cases/placement/stock2026-{name}.log" for name in ("ngram-spec-off", "oom-fa-off-ub8192"))
+    assert codes(compare(*logs))[0] == "out_of_memory"
+
+
+def test_a_long_sweep_shows_three_depths(shared):
+    comparison = compare(*[shared / "cases/placement/stock2025-qwen30b-all-gpu-healthy.log"] * 2)
+    assert (comparison.rows.height, comparison.markdown().count("\n| `")) == (128, 6)
+
+
 def test_a_draft_model_is_one_difference(shared):
     comparison = compare(*(shared / f"captures/host-experts/{name}/stderr.log" for name in ("cpu-experts", "draft")))
     assert changes_of(comparison) == {"speculation": ("off", "on")}

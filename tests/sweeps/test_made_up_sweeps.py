@@ -89,7 +89,13 @@ def test_batched_bench_flattens(tmp_path):
 
 def test_a_model_on_the_gpu_gets_no_advice_on_offload():
     answer = conclusions(load(files("moetrace") / "examples/llama-bench/grouped-on.jsonl.xz"))
-    assert (answer.findings, answer.actions, answer.best) == ((), (), ())
+    assert ([finding.code for finding in answer.findings], answer.actions, answer.best) == (["bench_speeds"], (), ())
+
+
+def test_a_plain_run_gives_its_speeds(swept):
+    rows = [(0, "pp256", 108), (0, "pp512", 123), (0, "tg128", 12.3)]
+    (finding,) = swept("ngl test", rows, "| ==== Repacked 337 tensors | | | | |\n").findings
+    assert finding.message.startswith("qwen3moe 30B Q4_0 reaches 123 t/s in pp512 and 12.3 t/s in tg128. With -ngl 0")
 
 
 @pytest.mark.slow

@@ -95,7 +95,7 @@ def test_a_model_on_the_gpu_gets_no_advice_on_offload():
 def test_a_plain_run_gives_its_speeds(swept):
     rows = [(0, "pp256", 108), (0, "pp512", 123), (0, "tg128", 12.3)]
     (finding,) = swept("ngl test", rows, "| ==== Repacked 337 tensors | | | | |\n").findings
-    assert finding.message.startswith("qwen3moe 30B Q4_0 reaches 123 t/s in pp512 and 12.3 t/s in tg128. With -ngl 0")
+    assert finding.message.startswith("At best 123 t/s in pp512 and 12.3 t/s in tg128. With -ngl 0")
 
 
 @pytest.mark.slow

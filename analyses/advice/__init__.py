@@ -40,6 +40,8 @@ def _placement(frames: Frames, run: Run) -> Iterator[Action]:
     everything = room.all_fit(frames, run)
     if everything and for_prompts:
         moves = [replace(move, summary=f"{move.summary}, which makes the steps below needless") for move in moves]
-    leads = everything or placement.cpu_blocks or any((move.low or 0) >= _WORTH_LEADING for move in moves)
+    leads = everything or any(
+        (move.low or 0) >= _WORTH_LEADING or (placement.cpu_blocks and move.args) for move in moves
+    )
     yield from () if any(blocker.code == "fit" for blocker in on_gpu.blockers) else room.gate_with_up(run)
     yield from moves + for_prompts if leads else for_prompts + moves

@@ -1,7 +1,6 @@
 """Too little memory: which buffer did not fit, and what shrinks it."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,7 +19,6 @@ from moetrace.rules.gpu_memory import SPARE_MIB
 _FLASH_ATTENTION_TAKES_A_VALUE = {LLAMA: 6325, IK: 3928}
 _OTHER_BUFFERS_MIB = 2048
 _SHORTEST_CONTEXT = 4096
-_BUILT_IN = re.compile(r"Metal|MTL|Graphics|Radeon.* [0-9]+[MS]\b|GB10|Orin")
 _BUFFERS = {
     "compute": "the compute buffer",
     "kv": "the KV cache",
@@ -56,7 +54,7 @@ def out_of_memory(frames: Frames, run: Run) -> Conclusions:
 
 def _overfull(run: Run) -> Conclusions:
     """Windows and Vulkan put what does not fit in RAM, and report no error. Built-in GPUs share RAM anyway."""
-    over = [gpu for gpu in run.gpus or () if gpu.excess_mib and not _BUILT_IN.search(f"{gpu.name} {gpu.description}")]
+    over = [gpu for gpu in run.gpus or () if gpu.excess_mib and not gpu.shares_ram]
     if not over:
         return Conclusions()
     gpu = over[0]

@@ -18,6 +18,7 @@ from moetrace.analyses.wording import counted, size
 from moetrace.rules.flags import wishes
 from moetrace.rules.flags.wishes import Wish
 
+_PINNING_IN_WORDS = {"old_build": "update_build", "pin_failed": "mend_pinning"}
 _SIDE_EFFECTS = {"repacked": "; generation may lose a little", "old_build": "; or update, and keep it"}
 _ANY_MACHINE_HAS_MIB = 8192
 _UBATCHES = (2048, 4096)
@@ -39,7 +40,7 @@ def larger_batch(frames: Frames, run: Run) -> Wish | None:
     widths = [width for width in _UBATCHES if now < width <= longest and width >= start]
     on_cpu = now < start or run.options.run_time_repack  # uploads must then beat the CPU, which takes a large batch
     wanted = (max if on_cpu else min)(widths, default=None)
-    ran = speed or run.options.n_ubatch or run.load.lines("ready")
+    ran = speed or run.options.n_ubatch or run.load.lines("ready") or frames.passes.height
     filled = speed is None or not speed.tokens or (speed.requests["tokens"] > now).any()
     if not (wanted and ran and (filled or now < _UBATCHES[0])):
         return None
@@ -72,8 +73,10 @@ def actions(frames: Frames, run: Run, offload: Verdict, pinned: Verdict, batch: 
             unsure = run.options.n_ubatch is None and not run.flags_known and frames.passes.is_empty()
             yield from advised("raise_ubatch", batch, "fewer uploads" + ", if the batch is smaller now" * unsure)
         yield from _higher_threshold(run)
-        for old in (blocker for blocker in pinned.blockers if blocker.code == "old_build"):
-            yield Action("update_build", phase="prompt", basis="suspected", summary=old.advice.rstrip("."))
+        for other in (blocker for blocker in pinned.blockers if blocker.code in _PINNING_IN_WORDS):
+            yield Action(
+                _PINNING_IN_WORDS[other.code], phase="prompt", basis="suspected", summary=other.advice.rstrip(".")
+            )
     elif blocker.code == "below_threshold" and batch:
         summary = f"prompts of {threshold(run):,} tokens and more then run on the GPU"
         yield from advised("raise_ubatch", batch + (pin or Wish()), summary)
@@ -121,7 +124,7 @@ def _allowing(run: Run, code: str) -> Wish | None:
         return wishes.offload(True, run.producer.name, run.oldest_build)
     if code == "old_build":
         return Wish(drop=("--fused-moe",))
-    if code == "repacked" and run.options.run_time_repack:
+    if code == "repacked" and (run.options.run_time_repack or not run.load.lines("weights")):
         return Wish(drop=("--run-time-repack",))
     if run.placement.memory == "repacked" and run.has_flag("--no-repack"):
         return Wish(("--no-repack",), drop=("--no-host",) * bool(run.recorded.no_host))

@@ -14,6 +14,7 @@ from moetrace.rules.flags.wishes import Wish
 
 # Host experts are read once for each token of a draft, so checking one costs nearly as much as generating it.
 _BREAK_EVEN = {True: 0.5, False: 0.25}
+_SURE_BELOW = 0.4
 _WORTH_KEEPING = 0.1  # of all prompt tokens
 
 
@@ -34,13 +35,15 @@ def speculation(run: Run) -> Conclusions:
         return Conclusions(findings=(finding,))
     shown = {"--model-draft": run.load.draft, "--spec-type": run.options.spec_type}
     known = tuple(flag for flag, sign in shown.items() if sign and run.has_flag(flag))
-    wish = Wish(drop=known) if known and not run.flags_known else wishes.no_speculation()
+    wish = wishes.no_speculation() if run.flags_known else Wish(drop=known or tuple(shown))
     summary = "too few drafted tokens are accepted to pay for checking them"
-    drop = action(run, "drop_speculation", wish, "generation", summary)
+    drop = action(
+        run, "drop_speculation", wish, "generation", summary, "derived" if drafts.rate < _SURE_BELOW else "suspected"
+    )
     if speed and speed.tokens > drafts.accepted:  # a drafted token costs nothing at best, and a token's time at worst
         drop = replace(drop, low=1 - drafts.accepted / speed.tokens, high=1 + drafts.drafted / speed.tokens)
         drop = replace(drop, rests_on="the counts of drafted and accepted tokens")
-    return Conclusions(findings=(finding,), actions=(drop,))
+    return Conclusions(findings=(finding,), actions=(drop,) * (drop.high is None or drop.high > 1.1))
 
 
 def prompt_cache(run: Run) -> Conclusions:

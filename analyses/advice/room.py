@@ -50,6 +50,9 @@ def more_experts(frames: Frames, run: Run, experts: Verdict, batch: Wish) -> Ite
             yield Action(
                 _CODE, phase="generation", summary=f"Keep the experts of more layers in VRAM: {shares} should fit"
             )
+        elif now and room is None and "fit" not in causes:
+            summary = "If VRAM is left, keep the experts of fewer layers on the host. The input does not show it"
+            yield Action(_CODE, phase="generation", basis="suspected", summary=summary)
         return
     if run.producer.wrapper:
         yield Action(_CODE, phase="generation", summary="Use a shorter context or a smaller file, so that more fits")
@@ -100,7 +103,7 @@ def _moved(run: Run, gained: int, room: dict[str, int]) -> Wish | None:
     return overrides.placed(homes)
 
 
-def _all_layers(run: Run, gained: int | None) -> tuple[Wish, str]:
+def _all_layers(run: Run, gained: int | None) -> tuple[Wish | None, str]:
     placement, blocks, wish = run.placement, run.model.expert_blocks, wishes.all_layers()
     now, overridden = placement.about_host_layers, run.overridden
     summary = f"puts the attention of {counted(placement.cpu_blocks or 0, 'more layer')} on the GPU"
@@ -110,6 +113,8 @@ def _all_layers(run: Run, gained: int | None) -> tuple[Wish, str]:
         return wish + overrides.host_layers(run, _capped(run, now - gained)), summary
     if blocks and now == len(blocks) and overridden:
         return wish, summary
+    if not run.producer.wrapper and (overridden or not run.model.has_experts):  # what else is on the host is unknown
+        return None, summary
     return wish + overrides.all_on_host(run), summary + ", and all experts in host memory to make room"
 
 

@@ -65,7 +65,7 @@ def _cpu_bandwidth(frames: Frames, cost: PhaseCost) -> Finding | None:
     needs = "a token needs" if cost.width == 1 else f"{cost.width} tokens need"
     message = (
         f"The CPU takes {duration(cost.cpu_s_per_pass * 1e9)} for the experts that {needs}"
-        f"{' and the rest of its layers' if whole_layers else ''}, so it reads them at {read.how_sure} "
+        f"{' and the rest of its layers' if whole_layers else ''}, so its reading speed is {read.how_sure} "
         f"{rate / 1e9:.0f} GB/s. "
         "If that is near what your RAM can do, more threads will not help."
     )

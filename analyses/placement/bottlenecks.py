@@ -33,7 +33,8 @@ def bottlenecks(run: Run, offload: Verdict) -> Iterator[Bottleneck]:
 def _basis(run: Run) -> Basis:
     blocks, count = run.model.expert_blocks, run.placement.about_host_layers or run.placement.cpu_blocks
     layers = len(blocks) if blocks else run.model.n_layers
-    return "derived" if layers and count and count >= _SURE_FROM_SHARE * layers else "suspected"
+    large = layers and count and count >= _SURE_FROM_SHARE * layers
+    return "derived" if large and (run.model.has_experts or run.placement.cpu_blocks) else "suspected"
 
 
 def _prompt(run: Run, offload: Verdict) -> Bottleneck:
@@ -51,7 +52,7 @@ def _prompt(run: Run, offload: Verdict) -> Bottleneck:
     if was_cold(run):
         summary = "waited for the mapped file to be read from disk, as a first one does: time a second prompt"
         return Bottleneck("prompt", "upload", None, "suspected", summary)
-    sure &= not _slower_than_any_link(run)
+    sure &= not (_slower_than_any_link(run) or any(gpu.shares_ram for gpu in run.gpus or ()))
     summary = f"wait for uploads: {batch} sends {sent} to the GPU again{memory}"
     return Bottleneck("prompt", "upload", None, "derived" if sure else "suspected", summary)
 

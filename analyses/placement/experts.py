@@ -6,7 +6,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
 from moetrace.analyses.verdicts import Blocker, State, Verdict
 from moetrace.analyses.wording import counted, listed, size
-from moetrace.rules.flags import ALL_LAYERS, CpuMoe
+from moetrace.rules.flags import ALL_LAYERS, BY_SPELLING, CpuMoe
 from moetrace.rules.flags.wishes import OVERRIDES
 from moetrace.rules.gpu_memory import SPARE_MIB
 
@@ -24,9 +24,7 @@ def verdict(frames: Frames, run: Run) -> Verdict:
         return Verdict(_FEATURE, "dormant", "the whole model runs on the CPU", (blocker,))
     if placement.some_on_host is False:
         blocks = run.model.expert_blocks
-        return Verdict(
-            _FEATURE, "engaged", f"all {len(blocks)} layers have theirs there" if blocks else "all are there"
-        )
+        return Verdict(_FEATURE, "engaged", f"all {len(blocks)} layers have theirs there" if blocks else "all of them")
     if placement.memory == "cache":
         return Verdict(_FEATURE, _state(frames, run), f"{_extent(run)}, behind the expert cache{_free_memory(run)}")
     blockers = tuple(_blockers(run))
@@ -55,8 +53,8 @@ def _state(frames: Frames, run: Run) -> State:
     if placement.host_layers and frames.kernels.height:  # generation multiplies on the GPU only what lives there
         narrow = frames.steps.join(frames.passes.filter(phase="generation"), left_on="pass_id", right_on="id")
         return "partial" if narrow["executions"].sum() else "dormant"
-    if blocks and placement.host_layers:
-        return "partial" if placement.host_layers < len(blocks) else "unknown"
+    if blocks and placement.about_host_layers:
+        return "partial" if placement.about_host_layers < 0.9 * len(blocks) else "unknown"
     if _asked_layers(run) == ALL_LAYERS:
         return "dormant"
     offloaded = run.load.lines.first("offloaded")
@@ -89,7 +87,7 @@ def _extent(run: Run) -> str:
         else counted(count, "layer")
     )
     if placement.host_layers is None:
-        return f"the experts of about {layers} are in host memory{amount}"
+        return f"{'probably ' * (run.model.n_experts is None)}the experts of about {layers} are in host memory{amount}"
     roles = {tensor.role for tensor in placement.tensors if tensor.on_host}
     part = None not in roles and any(tensor.role not in roles for tensor in placement.tensors if tensor.role)
     what = listed(f"ffn_{role}_exps" for role in sorted(filter(None, roles))) if part and roles else "theirs"
@@ -107,6 +105,11 @@ def _free_memory(run: Run) -> str:
     if any(gpu.guessed for gpu in gpus):
         return f"; about {amount} of VRAM should be free"
     return f"; {amount} of VRAM is free"
+
+
+def _may_have_cpu_moe(run: Run) -> bool:
+    before = run.producer.before
+    return BY_SPELLING["--n-cpu-moe"].exists_in(run.producer.name, run.producer.build or (before and before - 1))
 
 
 def _blockers(run: Run) -> Iterator[Blocker]:
@@ -135,7 +138,7 @@ def _blockers(run: Run) -> Iterator[Blocker]:
     ):
         advice = "Move fewer layers' experts to the host where VRAM allows."
         sure = recorded.overrides or lines("fit_failed", "fit_end", "weights")
-        flags = "`-ot`, `--cpu-moe` or `--n-cpu-moe`" if run.has_flag("--n-cpu-moe") else "`-ot`"
+        flags = "`-ot`, `--cpu-moe` or `--n-cpu-moe`" if _may_have_cpu_moe(run) else "`-ot`"
         flags = listed(f"`{name}`" for name in OVERRIDES if name in run.flags) or flags
         title = "an override" + f" ({flags}{'' if sure else ', or one that `--fit` made'})" * run.takes_flags
         yield Blocker(

@@ -63,9 +63,7 @@ def exceeds_ram(run: Run) -> bool:
 def _to_see_more(frames: Frames, run: Run) -> str | None:
     lines = run.load.lines
     settled = run.placement.host_layers is not None or run.model.dense or run.gpus == ()
-    other_subject = (
-        frames.tables.height or frames.decisions.height or frames.cache_messages.height or frames.kernels.height
-    )
+    other_subject = frames.tables.height or frames.decisions.height or run.has("expert_cache") or frames.kernels.height
     if (
         settled
         or not (run.takes_flags or run.producer.wrapper or run.producer.name == UNKNOWN.name)
@@ -76,7 +74,9 @@ def _to_see_more(frames: Frames, run: Run) -> str | None:
     ):
         return None
     verbosity = lines.first("verbosity")
-    loaded_unseen = lines("ready", "mmap_warning", "fit_start") and not lines("load", "weights", "buffer", "fit_end")
+    loaded_unseen = (
+        lines("ready", "mmap_warning", "fit_start") or (lines("model_file") and run.speeds.prompt)
+    ) and not lines("load", "weights", "buffer", "fit_end")
     if (verbosity.value or 0) < 4 if verbosity else loaded_unseen:
         return "Add `-lv 4` to the command to see which layers are where, and how much VRAM is free."
     if lines("load") and lines("splits"):

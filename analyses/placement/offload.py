@@ -46,7 +46,9 @@ def verdict(frames: Frames, run: Run) -> Verdict:
     blocker = _repacked(run) or _below_threshold(run) or _switched_off(run)
     shown = seen if seen is not None else _seen_in_reservation(run)
     if blocker is None and shown is False:
-        blocker = _disabled("suspected", run)
+        title, advice = "probably `-rtr` or an `_r4` type repacked them, or `-op` forbids it", "Leave that flag out."
+        in_ik = Blocker("repacked", "suspected", title, advice)
+        blocker = in_ik if run.producer.name == IK else _disabled("suspected", run)
     if blocker:
         return Verdict(
             _FEATURE, "dormant", f"prompts multiply the host experts on the CPU: {blocker.title}", (blocker,)

@@ -14,7 +14,7 @@ _FEATURE = "pinned_uploads"
 
 def verdict(run: Run) -> Verdict:
     placement = run.placement
-    shares_memory = any(gpu.name.startswith(("Metal", "MTL")) for gpu in run.gpus or ())
+    shares_memory = any(gpu.shares_ram for gpu in (run.gpus or ())[:1])
     if run.model.dense or run.gpus == () or placement.some_on_host is False or shares_memory:
         return Verdict(_FEATURE, "not_applicable", "No experts are uploaded from host memory.")
     if placement.memory in ("repacked", "cache"):
@@ -62,6 +62,10 @@ def _blocker(run: Run) -> Blocker | None:
     if mapped:
         advice = "Load the file instead of mapping it. That takes longer, and the experts must fit in RAM."
         return Blocker("mmap", "logged", "the file is mapped (mmap)", advice, evidence=placement.memory_evidence)
+    if not lines("weights") and run.producer.name != IK and not run.options.load_mode:  # a trace shows no load mode
+        return Blocker(
+            "mmap", "suspected", "the file is probably mapped (mmap)", "Load the file instead of mapping it."
+        )
     if (
         lines("weights")
         and not run.options.no_host

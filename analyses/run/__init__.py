@@ -81,7 +81,8 @@ class Run:
     @property
     def overridden(self) -> bool:
         """Whether an override moved tensors, by the user's flags or by `--fit`."""
-        beyond_ngl = self.placement.some_on_host and not self.placement.cpu_blocks
+        blocks = self.placement.cpu_blocks
+        beyond_ngl = self.placement.some_on_host and (self.placement.about_host_layers or 1) > 1.1 * (blocks or 0)
         return bool(self.load.lines("override", "mmap_warning") or self.recorded.overrides or beyond_ngl)
 
     @property

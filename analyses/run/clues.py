@@ -8,6 +8,7 @@ from moetrace.analyses.run.load import Lines, total
 from moetrace.analyses.run.model import Model
 
 CACHE_BUFFER = "MoE"
+_SMALLEST_LAYER_MIB = 100
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,16 @@ class Clues:
         if (trial := self.lines.first("host_memory")) and self.lines("fit_end") and not self.lines("fit_target"):
             sizes += [trial.value] if trial.value and not self.lines("draft") else []
         return max(0.0, min(sizes) - model.embedding_mib)
+
+    @property
+    def layers_by_splits(self) -> int | None:
+        """A guess for a paste that lacks the model's lines: far more splits and host weights than `-ngl` explains."""
+        splits, weights, n_layers = self.lines.first("splits"), self.host_weights_mib, self.model.n_layers
+        if self.model.size_mib or not (splits and weights and n_layers and self.gpus):
+            return None
+        trips = int((splits.of or splits.value or 0) - 1 - len(self.gpus)) // 2
+        beyond_ngl = trips > 2 * len(self.cpu_blocks or ())
+        return trips if beyond_ngl and trips <= n_layers and weights >= _SMALLEST_LAYER_MIB * trips else None
 
     @property
     def layers_by_size(self) -> float | None:

@@ -12,6 +12,7 @@ from moetrace.analyses.verdicts import Evidence
 from moetrace.rules.gpu_memory import DRIVER_MIB, usual_mib
 
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|KleidiAI|.*_Host|.*(?:MoE|Cache)", re.IGNORECASE)
+_BUILT_IN = re.compile(r"Metal|MTL|Graphics|Radeon.* [0-9]{3,4}[MS]\b|GB10|Orin")
 _SPREAD_BUFFER = re.compile(r".*_Split|Meta(?!l)")  # one size for several GPUs
 
 
@@ -30,6 +31,10 @@ class Gpu:
     excess_mib: float = 0  # by which its buffers exceed what was free
     evidence: tuple[Evidence, ...] = ()
 
+    @property
+    def shares_ram(self) -> bool:
+        return bool(_BUILT_IN.search(f"{self.name} {self.description}"))
+
 
 def on_host(buffer: str) -> bool:
     return bool(_HOST_BUFFER.match(buffer))
@@ -44,7 +49,7 @@ def read_gpus(frames: Frames, load: Load, cache_mib: Mapping[str, float]) -> tup
     traced = frames.devices.drop_nulls("name").unique("device", maintain_order=True)
     named = (
         [_device(line.name) for line in lines("gpu_used", "weights", "buffer") if not _SPREAD_BUFFER.match(line.name)],
-        [line.name for line in lines("gpu_listed")],
+        [line.name for line in lines("gpu_listed", "memory")],
         [f"{prefix}{line.name}" for line in lines("gpu")],
         [f"{prefix}{number}" for number in frames.kernels["device"].unique().sort()],
     )

@@ -89,6 +89,9 @@ def _overridden(clues: Clues) -> Count | None:
     )
     found = _of_tensors(_with_the_rest(named, clues), listed[0].at, "logged")
     by_size = clues.layers_by_size
+    if not clues.lines("load", "figure"):  # the log's start is lost, and some of these lines may be too
+        sizes = sum(tensor.mib or 0 for tensor in found.tensors if tensor.on_host)
+        return found if sizes >= 0.92 * (clues.host_mib or math.inf) else None
     return None if by_size is not None and by_size > 1.3 * found.layers + 1.5 else found
 
 

@@ -13,6 +13,7 @@ from moetrace.analyses.verdicts import Basis, Evidence
 
 Memory = Literal["pinned", "mapped", "pageable", "repacked", "cache"]
 
+_LARGEST_EMBEDDINGS_MIB = 4096
 _MEMORY_BY_BUFFER: dict[str, Memory] = {
     "_Host": "pinned",
     "_Mapped": "mapped",
@@ -52,6 +53,7 @@ def read_placement(clues: Clues) -> Placement:
     about = (
         count.layers if count else min(round(by_size), len(blocks)) if by_size and by_size > 0.5 and blocks else None
     )
+    about = about if count else about or clues.layers_by_splits
     signs = _signs_of_host_experts(clues)
     some = bool(count.layers) if count else True if about or signs or clues.asks_for_host_experts else None
     host_mib = _host_mib(clues, count) if some else None if some is None else 0.0
@@ -75,7 +77,14 @@ def read_placement(clues: Clues) -> Placement:
 def _signs_of_host_experts(clues: Clues) -> tuple[Evidence, ...]:
     """The warning on mmap does not name the tensors, but experts are what people move."""
     moved = (line for line in clues.lines("override", "moved") if "_exps" in line.name and on_host(line.text))
-    return next((line.at for line in moved), clues.lines.at("mmap_warning"))
+    return next((line.at for line in moved), clues.lines.at("mmap_warning") or _large_host_share(clues))
+
+
+def _large_host_share(clues: Clues) -> tuple[Evidence, ...]:
+    """For a memory breakdown that was pasted alone."""
+    host = clues.lines.first("host_memory")
+    alone = clues.lines("memory") and not clues.lines("weights", "load", "fit_start")
+    return host.at if host and alone and (host.value or 0) > _LARGEST_EMBEDDINGS_MIB else ()
 
 
 def _cpu_blocks(clues: Clues) -> int | None:
@@ -90,6 +99,8 @@ def _host_mib(clues: Clues, count: Count | None) -> float | None:
     if sizes and None not in sizes:
         return sum(filter(None, sizes))
     layer, logged = clues.model.layer_experts_mib, clues.host_mib
+    if not clues.model.size_mib and any("_Mapped" in line.name for line in clues.lines("weights")):
+        return None
     if count and layer and (logged is None or clues.cpu_blocks):  # whole blocks bring their attention along
         return min(count.layers * layer, logged or float("inf"))
     return logged

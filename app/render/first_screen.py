@@ -13,7 +13,7 @@ from moetrace.analyses.features import FEATURES
 from moetrace.analyses.run.summary import RunSummary
 from moetrace.analyses.sweeps.spelling import spelled
 from moetrace.analyses.verdicts import Action, Bottleneck, Notice, Verdict
-from moetrace.analyses.wording import counted, listed, rate, speed_up
+from moetrace.analyses.wording import listed, rate, speed_up
 from moetrace.api.explanation import Explanation
 from moetrace.rules.flags import BY_SPELLING
 
@@ -94,7 +94,11 @@ def _headline(run: RunSummary) -> str:
     program = run.wrapper or " ".join(filter(None, (run.producer, build)))
     cards = Counter(_short(name) for name in run.gpu_names)
     where = listed(f"{_COUNTS.get(count, count)} {name}" for name, count in cards.items())
-    where = "the CPU alone" if run.gpus == 0 else where or (counted(run.gpus, "GPU") if run.gpus else "")
+    where = (
+        "the CPU alone"
+        if run.gpus == 0
+        else where or (f"{_COUNTS.get(run.gpus, run.gpus)} GPU{'s' * (run.gpus > 1)}" if run.gpus else "")
+    )
     subject = ", ".join(filter(None, (program, run.model))) + f" on {where}" * bool(where)
     rates = (("prompts", run.prompt_tps), ("generation", run.generation_tps))
     speeds = ", ".join(f"{phase} {rate(tps)}" for phase, tps in rates if tps)
@@ -183,7 +187,7 @@ def _closing(explanation: Explanation) -> str:
         states.get("gpu_experts") in SETTLED
         and explanation.bottlenecks
         and explanation.run.n_ubatch
-        and "layers_on_cpu" in _codes(explanation)
+        and _codes(explanation) & {"layers_on_cpu", "partial_log"} == {"layers_on_cpu"}
         and not stopped
     ):
         return "No flag is expected to help much."

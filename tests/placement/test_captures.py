@@ -64,7 +64,7 @@ def test_the_trace_agrees_with_the_log(name, shared):
 def test_a_trace_completes_a_quiet_log(shared):
     found = answers(moetrace.explain(shared / "captures/host-experts/quiet"))
     assert found[:4] == (12, "dormant override", "engaged", MAPPED)
-    assert "pin_memory" in found[4]
+    assert found[4][:2] == ["pin_memory", "raise_ubatch"]
 
 
 def test_the_json(cli):

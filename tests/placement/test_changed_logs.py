@@ -266,3 +266,20 @@ def test_a_cold_first_prompt_gives_no_gains_for_prompts(explain_text):
     explanation = explain_text(until(text("cpu-experts", ("2126.88 ms", "21268.8 ms")), "task 25"))
     assert "read from disk" in explanation.bottlenecks[0].summary
     assert {(a.low, a.prompt_gain) for a in explanation.actions if a.phase == "prompt"} == {(None, None)}
+
+
+@pytest.mark.parametrize(
+    ("name", "marker"), [("cpu-experts", "offloading output"), ("ik-cpu-experts", "blk.10.ffn_gate_exps")]
+)
+def test_a_log_without_its_start_gives_a_likely_count_and_no_exact_one(explain_text, name, marker):
+    whole = text(name)
+    explanation = explain_text(whole[len(until(whole, marker)) :])
+    assert explanation.run.host_expert_layers is None
+    assert explanation["gpu_experts"].summary.startswith("probably the experts of about 8")
+    assert "join_gate_and_up" not in codes(explanation.actions)
+
+
+def test_a_quiet_log_without_a_warning_names_the_flag_that_shows_more(explain_text):
+    explanation = explain_text(re.sub(r".*tensor overrides to CPU.*\n", "", text("quiet")))
+    assert not (explanation.actions or explanation.bottlenecks)
+    assert [notice.message[:12] for notice in explanation.warnings] == ["Add `-lv 4` "]

@@ -31,10 +31,12 @@ def _placement(frames: Frames, run: Run) -> Iterator[Action]:
     from moetrace.analyses.advice import prompts, room  # their cost model brings numpy, which other runs do without
 
     on_gpu = experts.verdict(frames, run)
-    batch = prompts.larger_batch(frames, run) if placement.some_on_host else None
+    uploads = placement.some_on_host and run.has_link
+    batch = prompts.larger_batch(frames, run) if uploads else None
     verdicts = offload.verdict(frames, run), pinning.verdict(run)
-    for_prompts = list(prompts.actions(frames, run, *verdicts, batch)) if placement.some_on_host else []
-    batched = batch and any(set(batch.args) <= set(found.args) for found in for_prompts) and not placement.cpu_blocks
+    for_prompts = list(prompts.actions(frames, run, *verdicts, batch)) if uploads else []
+    sure = [found for found in for_prompts if found.basis != "suspected"]
+    batched = batch and any(set(batch.args) <= set(found.args) for found in sure) and not placement.cpu_blocks
     moves = list(room.more_experts(frames, run, on_gpu, batch if batch and batched else Wish()))
     moves *= run.generates_on_cpu
     everything = room.all_fit(frames, run)

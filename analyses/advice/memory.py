@@ -97,6 +97,10 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
             yield remedy(Wish(("-amb", "512")), "caps the part of that buffer that attention takes")
         smaller = _smaller_batch(run, shortage)
         yield remedy(Wish(("-ub", str(smaller))), f"that buffer shrinks with the batch, now {ubatch:,} tokens")
+    if shortage.kind == "error" and not run.model.dense:  # the usual end of filling the GPU to the brim
+        yield from _fewer_experts(run, shortage)
+        yield remedy(Wish(("-ub", str(ubatch // 2))), f"temporary buffers shrink with the batch, now {ubatch:,} tokens")
+        return
     if shortage.kind in ("kv", "rs", "error") and options.n_ctx:
         shorter = _shorter_context(run, shortage, options.n_ctx)
         yield remedy(Wish(("-c", str(shorter))), f"the KV cache grows with the context, now {options.n_ctx:,} tokens")
@@ -147,7 +151,8 @@ def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
             summary = f"frees about {size(more * layer_mib)} of VRAM"
             yield action(run, "reduce_memory", host_layers(run, now + more), None, summary)
         else:
-            summary = f"Move the experts of {counted(more, 'layer')} off {shortage.device}, or give it less with `-ts`"
+            device = shortage.device or "the fullest GPU"
+            summary = f"Move the experts of {counted(more, 'layer')} off {device}, or give it less with `-ts`"
             yield action(run, "reduce_memory", None, None, summary)
     else:
         wish = all_layers() + all_on_host(run)
@@ -156,6 +161,8 @@ def _fewer_experts(run: Run, shortage: _Shortage) -> Iterator[Action]:
 
 def _lacking_mib(run: Run, shortage: _Shortage) -> float | None:
     """Where the weights did not fit, the buffers that come after them need room too."""
+    if shortage.kind == "error":
+        return SPARE_MIB + max((gpu.excess_mib for gpu in run.gpus or ()), default=0)
     if shortage.kind == "allocate":
         before = run.load.lines.first("gpu_used", "gpu_listed", named=shortage.device)
         free = before.value - _OTHER_BUFFERS_MIB if before and before.value else None

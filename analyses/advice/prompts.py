@@ -9,7 +9,7 @@ import polars as pl
 from moetrace.analyses.advice.actions import action
 from moetrace.analyses.advice.gains import NOTICEABLE, likely, priced
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.placement.notices import exceeds_ram
+from moetrace.analyses.placement.notices import exceeds_ram, seems_paged
 from moetrace.analyses.placement.offload import threshold
 from moetrace.analyses.prediction import predictor
 from moetrace.analyses.run import Run
@@ -21,6 +21,7 @@ from moetrace.rules.flags.wishes import Wish
 _PINNING_IN_WORDS = {"old_build": "update_build", "pin_failed": "mend_pinning"}
 _SIDE_EFFECTS = {"repacked": "; generation may lose a little", "old_build": "; or update, and keep it"}
 _ANY_MACHINE_HAS_MIB = 8192
+_WORTH_A_GAMBLE = 1.25
 _UBATCHES = (2048, 4096)
 _OFFLOAD_PAYS_FROM = 256  # tokens; the H100 sweep and a public one break even between 256 and 512
 
@@ -30,7 +31,9 @@ def pinning(run: Run, pinned: Verdict) -> Wish | None:
         "mmap": wishes.no_mmap(run.producer.name, run.oldest_build),
         "disabled_by_env": Wish(drop=("GGML_CUDA_NO_PINNED",)),
     }
-    return None if exceeds_ram(run) or not pinned.blockers else remedies.get(pinned.blockers[0].code)
+    return (
+        None if exceeds_ram(run) or seems_paged(run) or not pinned.blockers else remedies.get(pinned.blockers[0].code)
+    )
 
 
 def larger_batch(frames: Frames, run: Run) -> Wish | None:
@@ -59,10 +62,12 @@ def actions(frames: Frames, run: Run, offload: Verdict, pinned: Verdict, batch: 
         own = priced(frames, found, wish)
         if (likely(own) or 0) < NOTICEABLE and (long := priced(frames, found, wish, _UBATCHES[-1])).high:
             own = replace(long, summary=f"for prompts of {_UBATCHES[-1]:,} tokens; {long.summary}")
-        if own.high is None or (likely(own) or 0) >= NOTICEABLE:
+        if own.high is None:
+            yield replace(own, basis="suspected") if offload.blockers else own
+        elif (likely(own) or 0) >= NOTICEABLE:
             yield own
-        elif own.high >= NOTICEABLE:
-            yield replace(own, basis="suspected", summary=f"uploads may take longer than the CPU does; {own.summary}")
+        elif own.high >= _WORTH_A_GAMBLE:
+            yield replace(own, basis="suspected", summary=f"may lose, since uploads can take longer; {own.summary}")
 
     pin = pinning(run, pinned)
     blocker = offload.blockers[0] if offload.blockers else None
@@ -78,7 +83,7 @@ def actions(frames: Frames, run: Run, offload: Verdict, pinned: Verdict, batch: 
                 _PINNING_IN_WORDS[other.code], phase="prompt", basis="suspected", summary=other.advice.rstrip(".")
             )
     elif blocker.code == "below_threshold" and batch:
-        summary = f"prompts of {threshold(run):,} tokens and more then run on the GPU"
+        summary = f"batches from {threshold(run):,} tokens on run on the GPU"
         yield from advised("raise_ubatch", batch + (pin or Wish()), summary)
     elif wish := _allowing(run, blocker.code):
         barely = run.options.ubatch() < 2 * (threshold(run) or 0) or blocker.code == "repacked"

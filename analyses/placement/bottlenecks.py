@@ -19,7 +19,7 @@ def bottlenecks(run: Run, offload: Verdict) -> Iterator[Bottleneck]:
         yield Bottleneck("prompt", "cpu", None, "derived", "wait for the CPU")
         yield Bottleneck("generation", "cpu", None, "derived", f"waits for the CPU{_read_per_token(run)}")
     elif (placement.some_on_host or placement.cpu_blocks) and placement.memory != "cache":
-        in_doubt = run.may_lack_gpu or (offload.state == "unknown" and offload.blockers)
+        in_doubt = not run.has_link or (offload.state == "unknown" and offload.blockers)
         if placement.some_on_host and not in_doubt:
             yield _prompt(run, offload)
     if run.gpus != () and run.generates_on_cpu:
@@ -52,7 +52,7 @@ def _prompt(run: Run, offload: Verdict) -> Bottleneck:
     if was_cold(run):
         summary = "waited for the mapped file to be read from disk, as a first one does: time a second prompt"
         return Bottleneck("prompt", "upload", None, "suspected", summary)
-    sure &= not (_slower_than_any_link(run) or any(gpu.shares_ram for gpu in run.gpus or ()))
+    sure &= not _slower_than_any_link(run)
     summary = f"wait for uploads: {batch} sends {sent} to the GPU again{memory}"
     return Bottleneck("prompt", "upload", None, "derived" if sure else "suspected", summary)
 

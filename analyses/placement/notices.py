@@ -12,6 +12,8 @@ from moetrace.rules.flags.table import IK
 from moetrace.rules.producers import UNKNOWN
 
 _MANY_TRIPS = 4
+_USUAL_RAM_MIB = 16 * 1024
+_SLOWEST_RAM_MIB_S = 6000
 
 
 def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
@@ -36,6 +38,11 @@ def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
     if exceeds_ram(run) and ram:
         message = f"The host's weights ({size(placement.host_mib or 0)}) exceed its RAM ({size(ram.of or 0)}), "
         yield Notice("exceeds_ram", message + "so they are read from disk again and again.", ram.at, urgent=True)
+    elif seems_paged(run):
+        message = (
+            f"Generation reads the experts so slowly that their {size(placement.host_mib or 0)} may not fit in RAM. "
+        )
+        yield Notice("exceeds_ram", message + "If the disk is busy meanwhile, only a smaller file helps.", urgent=True)
     if hint := _to_see_more(frames, run):
         yield Notice("partial_log", hint)
 
@@ -50,14 +57,23 @@ def _needless_trips(run: Run) -> Iterator[Notice]:
         yield Notice("attention_on_cpu", message, cache.at, urgent=True)
     elif weights_on_gpu and len(run.gpus or ()) == 1 and (placement.trips or 0) >= _MANY_TRIPS:
         message = f"All weights are on the GPU, yet each token goes to the CPU {placement.trips:.0f} times: "
-        mixed = options.flash_attn and options.type_k != options.type_v
-        message += "the GPU lacks a kernel." + " Give `-ctk` and `-ctv` the same type." * bool(mixed)
+        mixed = options.flash_attn is not False and (options.type_k is None or options.type_k != options.type_v)
+        message += "the GPU lacks a kernel." + " The usual cause is `-ctk` and `-ctv` of different types." * bool(mixed)
         yield Notice("cpu_fallback", message, lines.at("splits"), urgent=True)
 
 
 def exceeds_ram(run: Run) -> bool:
     ram = run.load.lines.first("gpu_listed", named="CPU")
     return bool(ram and ram.of and (run.placement.host_mib or 0) > 0.95 * ram.of)
+
+
+def seems_paged(run: Run) -> bool:
+    """For a log that does not give the size of RAM."""
+    model, host_mib, speed = run.model, run.placement.host_mib or 0, run.speeds.generation
+    unknown = run.placement.memory == "mapped" and not run.load.lines.first("gpu_listed", named="CPU")
+    if not (unknown and speed and model.top_k and model.n_experts and host_mib > _USUAL_RAM_MIB) or run.speeds.drafts:
+        return False
+    return host_mib * model.top_k / model.n_experts * speed.tps < _SLOWEST_RAM_MIB_S
 
 
 def _to_see_more(frames: Frames, run: Run) -> str | None:

@@ -77,7 +77,7 @@ def _seen_in_reservation(run: Run) -> bool | None:
     """An offloaded batch changes the number of splits, and needs room on a GPU for a tensor of experts."""
     lines, gpus, layer_mib = run.load.lines, run.gpus or (), run.placement.layer_mib
     splits = lines.first("splits")
-    if splits is None or run.producer.name == IK:
+    if splits is None or run.producer.name == IK or any(gpu.shares_ram for gpu in gpus):
         return None
     if splits.of:
         return True

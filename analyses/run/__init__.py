@@ -86,6 +86,11 @@ class Run:
         return bool(self.load.lines("override", "mmap_warning") or self.recorded.overrides or beyond_ngl)
 
     @property
+    def has_link(self) -> bool:
+        """Whether uploads may cross PCIe. What they cost a GPU that shares RAM is not known."""
+        return not (self.may_lack_gpu or (self.gpus and self.gpus[0].shares_ram))
+
+    @property
     def may_lack_gpu(self) -> bool:
         """`system_info` names CUDA, ROCm and Metal, but not Vulkan."""
         backends = self.load.lines.first("backends")

@@ -12,7 +12,10 @@ from moetrace.analyses.verdicts import Evidence
 from moetrace.rules.gpu_memory import DRIVER_MIB, usual_mib
 
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|KleidiAI|.*_Host|.*(?:MoE|Cache)", re.IGNORECASE)
-_BUILT_IN = re.compile(r"Metal|MTL|Graphics|Radeon.* [0-9]{3,4}[MS]\b|GB10|Orin")
+_BUILT_IN = re.compile(
+    r"Metal|MTL|GB10|Orin|Iris|UHD|Radeon.* [0-9]{3,4}[MS] Graphics"
+    r"|Radeon.* [0-9]{3}M\b|RENOIR|REMBRANDT|PHOENIX|GFX115"
+)
 _SPREAD_BUFFER = re.compile(r".*_Split|Meta(?!l)")  # one size for several GPUs
 
 
@@ -96,6 +99,8 @@ def _gpu(name: str, load: Load, prefix: str, traced_name: str | None, cache_mib:
     at_exit = [line for line in own(lines, "memory") if splits and (line.file, line.line) > (splits.file, splits.line)]
     room = before[0].value if before else capacity or usual_mib(description)
     spread = any(_SPREAD_BUFFER.match(line.name) for line in lines("weights", "buffer"))
+    mapped = total(line for line in weights if line.name.endswith("_Mapped"))  # it spans the host's tensors too
+    spread |= 0 < mapped < 10 * total(line for line in lines("weights") if on_host(line.name))
     left = None
     if room and (weights or buffers) and (splits or lines("lacks")) and not spread:
         drafted = total(own(load.draft, "weights", "buffer"))

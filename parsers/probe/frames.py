@@ -4,7 +4,7 @@ import polars as pl
 
 from moetrace.parsers.probe.lines import read_events
 from moetrace.parsers.probe.models import with_shapes
-from moetrace.parsers.schemas import _schema, conform
+from moetrace.parsers.schemas import conform, schema_of
 
 _PASS = "pid pass context model:s graph width outputs start_ns end_ns"
 _GRAPH = "pid graph model:s top_k host_bytes gpu_bytes"
@@ -15,21 +15,21 @@ _DEVICE = "pid backend:s on_cpu:b description:s free_bytes total_bytes"
 _SPLIT = ("backend", "offset_ns", "compute_ns", "wait_ns", "upload_bytes", "dense_bytes", "upload_ns")
 
 _EVENTS = {
-    "pass": _schema(f"{_PASS} splits:s"),
-    "drain": _schema("pid pass drain_ns"),
-    "graph": _schema(_GRAPH),
-    "matmul": _schema(_MATMUL),
-    "device": _schema(_DEVICE),
+    "pass": schema_of(f"{_PASS} splits:s"),
+    "drain": schema_of("pid pass drain_ns"),
+    "graph": schema_of(_GRAPH),
+    "matmul": schema_of(_MATMUL),
+    "device": schema_of(_DEVICE),
 }
 
 SCHEMAS = {
-    "probe_passes": _schema(f"file:s line {_PASS} drain_ns main:b warmup:b"),
-    "probe_splits": _schema(
+    "probe_passes": schema_of(f"file:s line {_PASS} drain_ns main:b warmup:b"),
+    "probe_splits": schema_of(
         "pid pass split backend:s on_cpu:b start_ns compute_ns wait_ns upload_ns upload_bytes dense_bytes"
     ),
-    "probe_matmuls": _schema(f"file:s line {_MATMUL} on_cpu:b model:s main:b"),
-    "probe_graphs": _schema(f"file:s line {_GRAPH} n_layers n_embd n_experts main:b"),
-    "probe_devices": _schema(f"file:s line {_DEVICE}"),
+    "probe_matmuls": schema_of(f"file:s line {_MATMUL} on_cpu:b model:s main:b"),
+    "probe_graphs": schema_of(f"file:s line {_GRAPH} n_layers n_embd n_experts main:b"),
+    "probe_devices": schema_of(f"file:s line {_DEVICE}"),
 }
 
 

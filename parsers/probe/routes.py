@@ -5,9 +5,9 @@ from pathlib import Path
 import polars as pl
 
 from moetrace.parsers.probe.models import with_shapes
-from moetrace.parsers.schemas import _schema
+from moetrace.parsers.schemas import schema_of
 
-_LINE = _schema("pid context model:s step phase:s layer top_k bytes expert:s")
+_LINE = schema_of("pid context model:s step phase:s layer top_k bytes expert:s")
 
 
 def write_routes(source: Path, target: Path) -> None:

@@ -283,3 +283,15 @@ def test_a_quiet_log_without_a_warning_names_the_flag_that_shows_more(explain_te
     explanation = explain_text(re.sub(r".*tensor overrides to CPU.*\n", "", text("quiet")))
     assert not (explanation.actions or explanation.bottlenecks)
     assert [notice.message[:12] for notice in explanation.warnings] == ["Add `-lv 4` "]
+
+
+def test_running_out_of_memory_in_a_request_moves_a_few_more_layers(explain_text):
+    explanation = explain_text(until(text("cpu-experts"), "prompt eval time") + "E CUDA error: out of memory\n")
+    assert [action.args for action in explanation.actions] == [("--n-cpu-moe", "10"), ("-ub", "256")]
+
+
+def test_a_mapped_model_that_reads_like_a_disk_is_not_told_to_load(explain_text):
+    sizes = ("4.39 GiB", "43.9 GiB"), ("3055.41", "44000.00"), ("=  2915 +", "= 43000 +"), ("264.00 ms", "26400.0 ms")
+    explanation = explain_text(re.sub(r".*- CPU +:.*\n|.*graph splits.*\n", "", text("cpu-experts", *sizes)))
+    assert "exceeds_ram" in codes(explanation.warnings)
+    assert "pin_memory" not in codes(explanation.actions)

@@ -29,7 +29,7 @@ CASES = {
     "stock2026-quiet-threads44.log": ("pin_memory", "-t 40"),
     "stock-cli-bracket-line.txt": (None, "only part of a log"),
     "stock-sched-debug-interleaved.txt": (None, "attention of layer 0 on the CPU"),
-    "koboldcpp-moecpu-only-down-exps.log": (None, "ffn_gate_up_exps"),
+    "koboldcpp-moecpu-only-down-exps.log": ("mend_pinning", "ffn_gate_up_exps"),
     "ollama-qwen122b-partial-offload.log": ("more_experts_on_gpu", "18 layers run on the CPU"),
 }
 # The index gives the rates of the last request, and these logs have others of very different lengths.

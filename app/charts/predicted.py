@@ -13,6 +13,7 @@ _MOST_TESTS = 3
 _LEVEL = 0.001  # speeds that differ by less are the same
 _COLOURS = (style.GREY, style.VIOLET, style.BLUE, style.TEAL, style.OCHRE, style.ROSE)
 _COUNT, _UBATCH = pl.col("n_cpu_moe"), pl.col("n_ubatch")
+_MEASURED = pl.col("measured_tps").is_not_null()
 _FITS = (pl.col("vram_mib") <= pl.col("vram_limit_mib")).fill_null(True)
 
 
@@ -33,7 +34,7 @@ def predicted_speeds(grid: pl.DataFrame) -> style.AnyChart:
     palette = dict(zip(map(str, sizes), _COLOURS[-len(sizes) :], strict=True))
     x = alt.X(
         "layers:Q",
-        title="--n-cpu-moe",
+        title="layers with experts in RAM (--n-cpu-moe)",
         scale=alt.Scale(nice=False, padding=10, zero=False),
         axis=alt.Axis(tickMinStep=1, tickCount=layout.plot_width() // 50, format="d", grid=False),
     )
@@ -52,13 +53,15 @@ def _reduced(grid: pl.DataFrame) -> pl.DataFrame:
     """By `-ub`, up to the last that changes a speed. Where there are too many, the measured ones stay."""
     grid = grid.filter(pl.col("test").is_in(style.in_order(grid, "test")[:_MOST_TESTS]))
     grid = grid.sort(_UBATCH, maintain_order=True)
-    changes = ((pl.col("tps") / pl.col("tps").shift().over("test", _COUNT) - 1).abs() > _LEVEL).fill_null(True)
-    measured = pl.col("measured_tps").is_not_null()
-    last = pl.max_horizontal(_UBATCH.filter(changes).max(), _UBATCH.filter(measured).min())
-    grid = grid.filter(_UBATCH.le(last))
-    sizes = style.in_order(grid.sort(~measured, maintain_order=True), "n_ubatch")[: len(_COLOURS)]
+    grid = _up_to_the_last_gain(grid)
+    sizes = style.in_order(grid.sort(~_MEASURED, maintain_order=True), "n_ubatch")[: len(_COLOURS)]
     grid = grid.filter(_UBATCH.is_in(sizes))
-    return grid.filter((_COUNT % (grid.height // MOST_ROWS + 1) == 0) | measured)
+    return grid.filter((_COUNT % (grid.height // MOST_ROWS + 1) == 0) | _MEASURED)
+
+
+def _up_to_the_last_gain(grid: pl.DataFrame) -> pl.DataFrame:
+    changes = ((pl.col("tps") / pl.col("tps").shift().over("test", _COUNT) - 1).abs() > _LEVEL).fill_null(True)
+    return grid.filter(_UBATCH.le(pl.max_horizontal(_UBATCH.filter(changes).max(), _UBATCH.filter(_MEASURED).min())))
 
 
 def _speed(grid: pl.DataFrame, banded: int, x: alt.X, colour: alt.Color) -> alt.LayerChart:
@@ -67,12 +70,12 @@ def _speed(grid: pl.DataFrame, banded: int, x: alt.X, colour: alt.Color) -> alt.
     if level := grid.select((spread < 1 + _LEVEL) & (_UBATCH.n_unique() > 1)).item():
         grid = grid.with_columns(pl.max("measured_tps").over(_COUNT)).filter(_COUNT.is_first_distinct())
     rows = style.data(
-        grid,
+        _up_to_the_last_gain(grid),
         *("tps", "low", "high", "measured_tps"),
         layers=_COUNT,
         ubatch=pl.lit("any") if level else _UBATCH.cast(pl.String),
         fits=_FITS,
-        banded=_UBATCH.eq(banded) | level,
+        banded=_UBATCH.eq(_UBATCH.max().clip(upper_bound=banded)),
         predicted=pl.col("tps").map_elements(rate, pl.String),
         range=pl.format("{} to {}", *(pl.col(end).map_elements(rate, pl.String) for end in ("low", "high"))),
         measured=pl.col("measured_tps").map_elements(rate, pl.String).fill_null("-"),
@@ -102,7 +105,8 @@ def _memory(points: pl.DataFrame, x: alt.X, colour: alt.Color) -> alt.LayerChart
     layers = [alt.Chart(rows).mark_line().encode(x, y, colour)]
     if (limit := points["vram_limit_mib"][0]) is not None:
         mark = alt.Chart(pl.DataFrame({"GiB": [limit / 1024], "label": [f"VRAM limit: {size(limit)}"]})).encode(y)
-        label = mark.mark_text(align="right", x="width", dy=-7, color=shades.INK, fontWeight="bold")
+        dy = -7 if points.select(_FITS.all()).item() else 9  # the side that the lines leave free
+        label = mark.mark_text(align="left", x=4, dy=dy, color=shades.INK, fontWeight="bold")
         layers += [mark.mark_rule(color=shades.INK, strokeDash=[6, 3]), label.encode(text="label:N")]
     return _panel(layers, "GPU memory", 110)
 

@@ -1,6 +1,6 @@
 """The speed and memory of `explain`, beside nsys and awk in the same run. Prints the table of docs/performance.md.
 
-python benchmarks/explain_speed.py CAPTURES WORK_FOLDER [--only traces logs scaling help]
+python benchmarks/explain_speed.py CAPTURES WORK_FOLDER [--only ordinary traces logs scaling help]
 
 CAPTURES holds the `long` and `long-eager-nvtx` captures. WORK_FOLDER gets 4 GB of inputs, which are reused.
 """
@@ -36,27 +36,26 @@ def traces(captures: Path, work: Path, repeats: int) -> None:
         "nvtx_kern_sum": (nsys, "stats", "-q", "-r", "nvtx_kern_sum", eager),
     }
     costs = medians(commands, repeats)
-    print_row("`long` trace", costs["replayed"], "`cuda_gpu_kern_sum`", costs["cuda_gpu_kern_sum"], "under 3x")
-    print_row("`long-eager-nvtx` trace", costs["eager"], "`nvtx_kern_sum`", costs["nvtx_kern_sum"], "at most 1x")
-    print_row("its export", costs["export"], "`nvtx_kern_sum`", costs["nvtx_kern_sum"], "at most 0.5x")
+    print_row("`long` trace", costs["replayed"], "`cuda_gpu_kern_sum`", costs["cuda_gpu_kern_sum"])
+    print_row("`long-eager-nvtx` trace", costs["eager"], "`nvtx_kern_sum`", costs["nvtx_kern_sum"])
+    print_row("its export", costs["export"], "`nvtx_kern_sum`", costs["nvtx_kern_sum"])
 
 
 def logs(captures: Path, work: Path, repeats: int) -> None:
     log = large_inputs.read_log(captures / "long-eager-nvtx")
     cases = (
-        ("its log 250 times", large_inputs.repeated_log(log, 250, work / "250.log"), 2, 0, "at most 2.5x, 1,500 MB"),
+        ("its log 250 times", large_inputs.repeated_log(log, 250, work / "250.log"), 2, 0),
         (
             "the same, every line different",
             large_inputs.stamped_log(log, 250, work / "stamped.log"),
             4,
             1,
-            "at most 5x",
         ),
     )
-    for case, path, event, last, target in cases:
+    for case, path, event, last in cases:
         awk = ("awk", "-v", f"EVENT={event}", "-v", f"LAST={last}", AWK_COUNT, path)
         costs = medians({"ours": (*EXPLAIN, path), "awk": awk}, repeats)
-        print_row(case, costs["ours"], "awk", costs["awk"], target)
+        print_row(case, costs["ours"], "awk", costs["awk"])
 
 
 def scaling(captures: Path, work: Path, repeats: int) -> None:
@@ -70,15 +69,21 @@ def scaling(captures: Path, work: Path, repeats: int) -> None:
             commands[str(times)] = (*EXPLAIN, large_inputs.repeated_trace(eager, times, work / f"{times}.sqlite"), path)
         costs = medians(commands, repeats)
         peer = f"a tenth ({costs['1'].peak_mb:,.0f} MB)"
-        print_row(f"3.8 M kernels, log {case}", costs["10"], peer, costs["1"], "at most 10x")
+        print_row(f"3.8 M kernels, log {case}", costs["10"], peer, costs["1"])
+
+
+def ordinary(_captures: Path, _work: Path, repeats: int) -> None:
+    log = Path(__file__).parents[1] / "app/examples/host-experts/stderr.log.xz"
+    costs = medians({"ours": (*EXPLAIN, log), "polars": (sys.executable, "-c", "import polars")}, repeats)
+    print_row("A server's log (20 KB)", costs["ours"], "importing polars", costs["polars"])
 
 
 def help_text(_captures: Path, _work: Path, repeats: int) -> None:
     costs = medians({"help": (*MOETRACE, "--help"), "python": (sys.executable, "-c", "")}, repeats)
-    print_row("`--help`", costs["help"], "Python alone", costs["python"], "0.2 s")
+    print_row("`--help`", costs["help"], "Python alone", costs["python"])
 
 
-CASES = {"traces": traces, "logs": logs, "scaling": scaling, "help": help_text}
+CASES = {"ordinary": ordinary, "traces": traces, "logs": logs, "scaling": scaling, "help": help_text}
 
 
 def main() -> None:
@@ -89,7 +94,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    print("| Input | Time | Memory | Peer | Ratio | Target |\n|---|---|---|---|---|---|")
+    print("| Input | Time | Memory | Peer | Ratio |\n|---|---|---|---|---|")
     for name in args.only:
         CASES[name](args.captures, args.work, args.repeats)
 

@@ -38,7 +38,7 @@ def medians(commands: Mapping[str, Sequence[object]], repeats: int) -> dict[str,
     }
 
 
-def print_row(case: str, ours: Cost, peer_name: str, peer: Cost, target: str) -> None:
+def print_row(case: str, ours: Cost, peer_name: str, peer: Cost) -> None:
     ratio = ours.seconds / peer.seconds
     cells = (
         case,
@@ -46,6 +46,5 @@ def print_row(case: str, ours: Cost, peer_name: str, peer: Cost, target: str) ->
         f"{ours.peak_mb:,.0f} MB",
         f"{peer_name}: {peer.seconds:.2f} s",
         f"{ratio:.2f}x",
-        target,
     )
     print("|", " | ".join(cells), "|", flush=True)

@@ -57,7 +57,7 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """`traits` are what no flag sets, and `parts` what a trace or a routing adds. No GPU at all is `gpus` of ()."""
+    """`traits` are what no flag sets, and `parts` what a trace or the like adds. No GPU is `gpus` of ()."""
 
     file: str
     kind: Literal["log", "sweep", "header"]
@@ -72,7 +72,7 @@ class Baseline:
 
     @property
     def is_traced(self) -> bool:
-        return any(part.job.part != "used_experts" for part in self.parts)
+        return any(part.job.part in ("upload", "cpu", "kernels") for part in self.parts)
 
     def observations(self) -> Iterator[Observation]:
         for result in self.results:

@@ -112,6 +112,6 @@ def _total(pool: Pool, config: Config) -> float:
         raise MoetraceError(
             "--vram chooses flags for MoE models, and this one has no experts"
             if config.shape.n_experts == 0
-            else "--vram needs the model's sizes: add --model FILE.gguf, or give the whole log of a run with -lv 4"
+            else "--vram needs sizes that the input does not print: add --model FILE.gguf"
         )
     return total

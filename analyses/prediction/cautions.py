@@ -9,9 +9,10 @@ from moetrace.analyses.prediction.speeds import Pool
 from moetrace.analyses.prediction.support import flag_of
 from moetrace.analyses.verdicts import Notice
 from moetrace.analyses.wording import listed, size
-from moetrace.rules.flags import ALL_LAYERS, CpuMoe, Options, Reading
+from moetrace.rules.flags import ALL_LAYERS, BY_SPELLING, CpuMoe, Options, Reading, wishes
 from moetrace.rules.offload import offload_width
 
+_OLDER_SPELLINGS = {"load_mode": "--no-mmap", "overrides": r"-ot 'blk\.[0-9]\.ffn_.*_exps=CPU' for ten layers"}
 _NOT_TIMED = ("n_ctx", "n_parallel", "type_k", "type_v", "swa_full", "cache_ram_mib", "cache_reuse", "ctx_checkpoints")
 
 
@@ -22,7 +23,12 @@ def of_reading(reading: Reading, config: Config) -> Iterator[Notice]:
         )
     if reading.foreign:
         program = f"{config.producer} build {config.build}" if config.build else config.producer
-        yield Notice("foreign_flags", f"Ignored, as {program} would not take it: {' '.join(reading.foreign)}")
+        usual = dict.fromkeys(
+            _OLDER_SPELLINGS.get(BY_SPELLING[name].option) for name in reading.foreign if name in BY_SPELLING
+        )
+        advice = "".join(f". It has {spelling}" for spelling in usual if spelling)
+        message = f"Ignored, as {program} would not take it: {' '.join(reading.foreign)}{advice}"
+        yield Notice("foreign_flags", message, urgent=True)
 
 
 def of_changes(pool: Pool, changes: Options, config: Config) -> Iterator[Notice]:
@@ -60,6 +66,12 @@ def of_changes(pool: Pool, changes: Options, config: Config) -> Iterator[Notice]
         yield Notice(
             "several_gpus", "Memory is the sum over the GPUs, and one may fill before the others. -ts shifts layers."
         )
+
+
+def of_choice(config: Config) -> Iterator[Notice]:
+    wish = wishes.no_mmap(config.producer, config.build)
+    if config.host and not config.pinned and config.changed(wish.options()).pinned:
+        yield Notice("not_pinned", f"If the host experts fit in RAM, add {' '.join(wish.args)} for faster prompts.")
 
 
 def of_memory(pool: Pool, config: Config) -> Iterator[Notice]:

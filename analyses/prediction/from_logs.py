@@ -12,13 +12,13 @@ from moetrace.analyses.placement import offload
 from moetrace.analyses.prediction import from_traces, shape
 from moetrace.analyses.prediction.baselines import PLAIN, Baseline, Result, Test
 from moetrace.analyses.prediction.configs import Config
-from moetrace.analyses.prediction.costs.work import PHASES, Work
+from moetrace.analyses.prediction.costs.work import PHASES, Observation, Setup, Work, job_of
 from moetrace.analyses.prediction.shape import MIB, Shape
 from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.run.gpus import on_host
 from moetrace.analyses.run.load import total
 from moetrace.analyses.run.speeds import Speed
-from moetrace.analyses.sweeps.measurements import SWEEP_BENCH
+from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, measurements
 from moetrace.analyses.verdicts import Phase
 from moetrace.rules.flags import ALL_LAYERS, CpuMoe, Options, Override
 from moetrace.rules.flags.table import IK
@@ -27,6 +27,7 @@ from moetrace.rules.offload import DEFAULT_MIN_BATCH
 from moetrace.rules.placement import gpu_blocks
 
 _USUAL_ANSWER = 256
+_ROW_NOISE = 0.08
 _SAME_BYTES = 0.06
 
 
@@ -59,6 +60,8 @@ def _baseline(frames: Frames, model: Shape | None) -> Baseline:
     prompt, generation = run.speeds.prompt, run.speeds.generation
     depth = prompt.tokens / prompt.requests.height if prompt and prompt.tokens else 0
     is_sweep = SWEEP_BENCH in frames.tables["tool"]
+    if is_sweep and prompt and generation:  # its answers follow each ubatch of one long prompt
+        depth = max(prompt.tokens - generation.tokens, 0) / 2
     results = (_result("prompt", prompt, 0, is_sweep), _result("generation", generation, depth, is_sweep))
     traced = {result.test.phase: result for result in from_traces.results(frames)}
     traced |= {result.test.phase: result for result in results if result}
@@ -71,6 +74,7 @@ def _baseline(frames: Frames, model: Shape | None) -> Baseline:
         tuple(traced[phase] for phase in PHASES if phase in traced),
         {name: value for name, value in traits.items() if value not in (None, ())},
         (
+            *_by_depth(frames, config.setup),
             *from_traces.parts(frames, config, depth),
             *from_traces.routing(frames, config.setup, config.shape.n_experts),
         ),
@@ -79,6 +83,15 @@ def _baseline(frames: Frames, model: Shape | None) -> Baseline:
         from_traces.upload_share(frames),
         total(line for line in run.load.draft("weights", "buffer") if not on_host(line.name)),
     )
+
+
+def _by_depth(frames: Frames, setup: Setup) -> Iterator[Observation]:
+    """sweep-bench's first and last rows show what the context costs."""
+    rows = [row for row in measurements(frames) if row.tool == SWEEP_BENCH and row.tps > 0]
+    for phase in PHASES:
+        own = [row for row in rows if row.phase == phase]
+        for row in own[:1] + own[1:][-1:]:
+            yield Observation(job_of(setup, Work(phase, (row.tokens,), row.depth)), row.tokens / row.tps, _ROW_NOISE)
 
 
 def _config(frames: Frames, run: Run, model: Shape) -> Config:

@@ -81,7 +81,10 @@ def outlook(
         plan, config = _budget(
             pool, changes, vram_mib, tests if mix or pool.base.kind == "log" else budget.mix_of([]), kept
         )
-    warnings += [*cautions.of_changes(pool, changes, config), *(() if plan else cautions.of_memory(pool, config))]
+    warnings += [
+        *cautions.of_changes(pool, changes, config),
+        *(cautions.of_choice(config) if plan else cautions.of_memory(pool, config)),
+    ]
     speeds = pool.speeds([(config, test) for test in tests])
     base, sized = pool.base, config
     if predictor.model and config.shape is not predictor.model:
@@ -142,7 +145,9 @@ def _left_out(predictor: Predictor, pool: Pool) -> list[Notice]:
 def _described(config: Config) -> str:
     """`experts of 8 of 12 layers in pageable host memory, batches of 512 tokens`."""
     model, host, memory = config.shape, config.host, "pinned" if config.pinned else "pageable"
-    if host.hidden:
+    if model.n_experts == 0:
+        placed = "a model without experts"
+    elif host.hidden:
         placed = "experts placed as in the run"
     elif not host:
         placed = "all on the GPU"

@@ -15,7 +15,6 @@ from moetrace.analyses.prediction.configs import Config
 from moetrace.analyses.prediction.costs.fit import Fit, normal_draws
 from moetrace.analyses.prediction.costs.work import Job, Observation, Work, job_of
 from moetrace.analyses.verdicts import Basis
-from moetrace.analyses.wording import listed
 
 _RANGE = (0.05, 0.95)
 _ERROR_OF_A_GAIN = 0.1  # of its logarithm: the model is simpler than the machine
@@ -94,7 +93,7 @@ class Pool:
         old = self.base.config
         if support.missing_run(self.base, self.members, config, test.phase):
             return None
-        basis: Basis = "suspected" if support.PINNING in self._assumptions(config, test) else "derived"
+        basis: Basis = "suspected" if support.PINNING in self._to_narrow(config, test) else "derived"
         if _jobs(old, test) == _jobs(config, test):
             return Speedup(1, 1, 1, "derived", "these flags change nothing for it")
         warm = Test(test.name, tuple(replace(work, is_first=False) for work in test.works))
@@ -126,16 +125,15 @@ class Pool:
         measured = self.measured(config, test)
         if measured:
             low, tps, high = min(low, measured * low / tps), measured, max(high, measured * high / tps)
-        to_narrow = tuple(assumption.settled_by for assumption in self._assumptions(config, test))
+        to_narrow = self._to_narrow(config, test)
         return Speed(test.name, test.phase, tps, low, high, measured, self._rests_on(config, test), to_narrow)
 
-    def _assumptions(self, config: Config, test: Test) -> list[support.Assumption]:
-        return list(support.assumptions(self.base, self.members, config, test.phase, bool(self.links.height)))
+    def _to_narrow(self, config: Config, test: Test) -> tuple[str, ...]:
+        return tuple(support.narrowing_inputs(self.base, self.members, config, test.phase, bool(self.links.height)))
 
     def _rests_on(self, config: Config, test: Test) -> str:
-        assumed = listed(assumption.what for assumption in self._assumptions(config, test))
         sources = support.sources(self.members, test.phase, bool(self.links.height))
-        return f"{sources}, and usual hardware for {assumed}" if assumed else sources
+        return sources + ", and typical PCIe, RAM and GPU speeds" * bool(self._to_narrow(config, test))
 
 
 def _jobs(config: Config, test: Test) -> tuple[Job, ...]:

@@ -1,7 +1,7 @@
 """Whether the measurements say anything of a change, what a range rests on, and which run would narrow it."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from moetrace.analyses.prediction.baselines import UNMODELLED, Baseline
 from moetrace.analyses.prediction.configs import Config
@@ -10,16 +10,13 @@ from moetrace.analyses.wording import counted, listed
 from moetrace.rules.flags import FLAGS
 from moetrace.rules.flags.table import IK
 
-
-class Assumption(NamedTuple):
-    what: str
-    settled_by: str
-
-
-PINNING = Assumption("the gain from pinning", "the file of moetrace bench --link")
-_OFFLOAD = Assumption("the gain from offload", "a run with the other offload setting")
-_UPLOADS = Assumption("the cost of a batch", "a run with another -ub")
-_HOST = Assumption("the cost of a host layer", "a run with another --n-cpu-moe")
+# The inputs that settle what a range otherwise takes from typical hardware.
+PINNING = "the file of moetrace bench --link"
+_OFFLOAD = "a run with the other offload setting"
+_UPLOADS = "a run with another -ub"
+_HOST = "a run with another --n-cpu-moe"
+_NEARLY_ALL = 0.9
+_SLOWEST_LINK = 2e9
 _BENCH_TESTS = {"prompt": "-p 2048", "generation": "-n 64"}
 
 
@@ -38,6 +35,12 @@ def missing_run(base: Baseline, pool: Sequence[Baseline], config: Config, phase:
         return f"No {phase} timing has a token count. Add the log of a request, or llama-bench {_BENCH_TESTS[phase]}."
     if base.gpus == ():
         return "This run had no GPU. Give the log of one that has."
+    if (base.gpu_name or "").startswith("Apple"):
+        return "This GPU shares its memory with the CPU, which is not predicted."
+    if phase == "prompt" and len(measured) == 1 and _was_paging_in(measured[0]):
+        return "The only long prompt was the first, and seems to have waited for the disk. Send a second one."
+    if phase == "prompt" and config.host.layers < _NEARLY_ALL < min(one.config.host.layers for one in measured):
+        return "Nearly all attention ran on the CPU, which says little of the GPU. Add a run with a higher -ngl."
     if unmodelled := listed(map(flag_of, _unmodelled(old, measured, config, phase))):
         return f"No run differs in {unmodelled}, whose effect cannot be derived. Measure it with moetrace trial."
     if old.options.expert_cache_slots:
@@ -56,10 +59,10 @@ def missing_run(base: Baseline, pool: Sequence[Baseline], config: Config, phase:
     return None
 
 
-def assumptions(
+def narrowing_inputs(
     base: Baseline, pool: Sequence[Baseline], config: Config, phase: Phase, has_link: bool
-) -> Iterator[Assumption]:
-    """What the change depends on, and no run or trace separates."""
+) -> Iterator[str]:
+    """For what the change depends on, and no run or trace separates."""
     setups, new = [one.config.setup for one in _with_phase(pool, phase)], config.setup
     if phase == "prompt" and new.host:
         if not has_link and not any(setup.pinned == new.pinned and setup.host for setup in setups):
@@ -88,6 +91,24 @@ def sources(pool: Sequence[Baseline], phase: Phase, has_link: bool) -> str:
 
 def _with_phase(pool: Sequence[Baseline], phase: Phase) -> list[Baseline]:
     return [one for one in pool if any(result.test.phase == phase for result in one.results)]
+
+
+def _was_paging_in(run: Baseline) -> bool:
+    """Whether the first prompt after a mapped load is the only one with uploads, and too slow for any link."""
+    config, setup = run.config, run.config.setup
+    uploading = [
+        (seen, sum(number for width, number in seen.job.passes if width >= setup.min_batch))
+        for seen in run.observations()
+        if seen.job.phase == "prompt" and seen.job.part == "all" and seen.job.setup.min_batch < math.inf
+    ]
+    if len(uploading) != 1 or not (config.shape.sized and config.producer != IK and config.options.mapped()):
+        return False
+    seen, passes = uploading[0]
+    return (
+        seen.job.is_first
+        and seen.value > 3
+        and passes * setup.host.experts * config.shape.expert_bytes < _SLOWEST_LINK * seen.value
+    )
 
 
 def _follows_without_placement(base: Baseline, measured: Sequence[Baseline], new: Config, phase: Phase) -> bool:

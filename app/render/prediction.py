@@ -26,7 +26,11 @@ def render(prediction: Prediction, style: Style = _PLAIN) -> str:
     if explanation.verdicts:
         blocks += [terminal.render(explanation, style).splitlines(), _executions(prediction)]
     else:
-        blocks.append(_labelled([("Warning", notice.message) for notice in explanation.warnings], style))
+        first, others = (
+            _labelled([(label, notice.message) for notice in explanation.warnings if notice.urgent == urgent], style)
+            for label, urgent in (("First", True), ("Warning", False))
+        )
+        blocks = [first, *blocks, others]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 

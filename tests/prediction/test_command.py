@@ -8,12 +8,15 @@ import moetrace
 
 def test_the_whole_answer(cli, given, models):
     flags = "--n-cpu-moe 8 -ub 512 --temp 0.7 -rtr"
-    assert cli("whatif", given("cpu-experts"), "--model", models["qwen"], "--args", flags).out.splitlines()[-5:] == [
+    lines = cli("whatif", given("cpu-experts"), "--model", models["qwen"], "--args", flags).out.splitlines()
+    assert lines[:3] + lines[-4:] == [
+        "First      Ignored, as llama.cpp build 10547 would not take it: -rtr",
+        "",
+        "With these flags: experts of 8 of 12 layers in pageable host memory; batches of 512 tokens",
         "VRAM       1,997 MiB: weights 1,580, KV cache 192, compute buffer 226",
         "Rests on   the timings of cpu-experts.log.xz",
         "",
         "Warning    Ignored, as moetrace knows no effect on speed or memory: --temp",
-        "Warning    Ignored, as llama.cpp build 10547 would not take it: -rtr",
     ]
 
 

@@ -1,6 +1,7 @@
 """True speeds are those of the rows and runs that the input lacks."""
 
 import json
+import lzma
 
 import polars as pl
 import pytest
@@ -112,6 +113,20 @@ def test_without_support_there_is_a_run_to_make_and_no_figure(whatif, given, nam
     speeds = whatif(given(name), "--args", flags)["speeds"].values()
     assert {(speed["tps"], speed["low"], speed["high"]) for speed in speeds} == {(None, None, None)}
     assert all(advice in speed["rests_on"] for speed in speeds)
+
+
+def test_a_lone_first_prompt_that_waited_for_the_disk_gives_no_figure(whatif, given, tmp_path):
+    log = tmp_path / "cold.log"
+    log.write_text(lzma.decompress(given("cpu-experts").read_bytes()).decode().replace(" 2126.88 ms", "21268.80 ms"))
+    speeds = whatif(log, "--args", "-ncmoe 4")["speeds"]
+    assert (speeds["prompt"]["tps"], "disk" in speeds["prompt"]["rests_on"]) == (None, True)
+    assert speeds["generation"]["tps"] > 82.2
+
+
+def test_a_run_without_gpu_layers_says_nothing_of_prompts_with_them(whatif, given, tmp_path):
+    text = lzma.decompress(given("partial-ngl").read_bytes()).decode()
+    (tmp_path / "ngl0.log").write_text(text.replace("offloading 5 rep", "offloading 0 rep").replace(" 6/13", " 0/13"))
+    assert "higher -ngl" in whatif(tmp_path / "ngl0.log", "--args", "-ngl 99")["speeds"]["prompt"]["rests_on"]
 
 
 def test_a_recorded_routing_replaces_the_assumed_one(given):

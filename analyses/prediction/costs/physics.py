@@ -77,8 +77,8 @@ class Jobs:
         cpu = on_cpu * (
             v["cpu"] * cpu_read * v["cpu_byte"] * self._slowdown(v["saturating_threads"], v)
             + v["cpu"] * cpu_operations * v["cpu_operation"] * self._slowdown(v["saturating_batch_threads"], v)
-            + layers * attention * v["cpu_attention"]
         )
+        cpu = cpu + layers * v["layers"] * self.depth * (v["cpu_cache_read"] + self.width * v["cpu_attention"])
         kernels = v["gpu"] * (
             (read - on_cpu * cpu_read) * v["gpu_byte"]
             + (operations - on_cpu * cpu_operations) * v["gpu_operation"]

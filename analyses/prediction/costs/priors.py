@@ -32,7 +32,9 @@ USUAL = {
     "cpu_byte": Belief(1 / 55e9, 0.45),
     "cpu_operation": Belief(1 / 700e9, 0.7),
     "handover": Belief(80e-6, 1.0),
-    "cpu_attention": Belief(6, 0.8),
+    # Per layer and token of context, where `-ngl` leaves the KV cache on the host. Some builds offload this too.
+    "cpu_cache_read": Belief(50e-9, 1.1),
+    "cpu_attention": Belief(8e-9, 2.0),
     "saturating_threads": Belief(6, 0.6),
     "saturating_batch_threads": Belief(16, 0.7),
     "contention": Belief(6e-4, 1.2),

@@ -43,7 +43,9 @@ def test_a_row_that_is_left_out(whatif, without, sweep, cells, flags, true):
 def test_the_model_settles_where_ik_starts_to_offload(whatif, without, models):
     sweep = without("ik-ubatch", "512")
     assert width(whatif(sweep, "--args", "-ub 512")["speeds"]["pp2048"]) > 4
-    assert holds(whatif(sweep, "--args", "-ub 512", "--model", models["qwen"])["speeds"]["pp2048"], 4317.67, 0.2, 1.5)
+    settled = whatif(sweep, "--args", "-ub 512", "--model", models["qwen"])["speeds"]["pp2048"]
+    assert width(settled) < 1.5
+    assert settled["tps"] == pytest.approx(4317.67, rel=0.2)  # the row's own deviation is 8%
 
 
 def test_the_offload_threshold_moves_the_cliff(whatif, given):

@@ -28,12 +28,13 @@ def chosen(outputs: Sequence[tuple[Input, Reading]], trace: Reading | None) -> t
         log = reading.log
         if item.in_folder and any(_has_tables_of(other, reading) for other in left.values()):
             reading = replace(reading, frames={})
-        if log and any(likeness.is_copy(log, other) for _, other in logs):
-            reading = replace(reading, log=None, kind="table")
-        elif log and _is_own(item, log, logs, trace):
+        is_copy = log and any(likeness.is_copy(log, other) for _, other in logs)
+        if log and not is_copy and _is_own(item, log, logs, trace):
             logs.append((item, log))
         else:
-            skipped += [item.name] * ((bool(reading.kind) and not reading.frames) or bool(log and log.marks.height))
+            loses_something = (log and log.marks.height) or (reading.kind and not reading.frames)
+            if loses_something and not is_copy:
+                skipped.append(item.name)
             reading = replace(reading, log=None, kind="table")
         if reading.log or reading.frames:
             left[item.name] = reading
@@ -51,14 +52,13 @@ def _is_own(item: Input, log: Log, kept: _Kept, trace: Reading | None) -> bool:
     """A rotated log's parts, and its two streams, are one log."""
     if any(log.marks.height and log.repeats(other) for _, other in kept):
         return False
-    if any(item.path.parent == other.path.parent and _stem(item) == _stem(other) for other, _ in kept):
-        return True
-    starts_a_run = likeness.starts_a_run(log)
-    if (item.in_folder or not starts_a_run) and any(likeness.is_excerpt(log, other) for _, other in kept):
-        return False
-    if not item.in_folder or _has_own_name(item):
-        return True
     beside = [found for found in kept if found[0].path.parent == item.path.parent]
+    starts_a_run, is_part = likeness.starts_a_run(log), any(_stem(item) == _stem(other) for other, _ in beside)
+    may_be_excerpt = item.in_folder if starts_a_run else not is_part
+    if may_be_excerpt and any(likeness.is_excerpt(log, other) for _, other in kept):
+        return False
+    if is_part or not item.in_folder or _has_own_name(item):
+        return True
     if _is_prose(item):
         return not beside and not trace
     if not beside:

@@ -159,3 +159,9 @@ def test_a_recordings_arguments_keep_their_order(sample, tmp_path):
     arguments = [["--override-tensor", "a=CPU"], ["--n-cpu-moe", "2"], ["--override-tensor", "b=CPU"]]
     capture = recording(tmp_path, sample("fork"), exit_status=0, arguments=arguments)
     assert capture.settings.rows() == [(*pair, "report") for pair in arguments]
+
+
+def test_an_earlier_copy_of_a_growing_log_is_skipped(sample, tmp_path):
+    log = sample("fork")
+    earlier = gzip.compress(log[: log.index("\n", 30_000) + 1].encode())
+    assert skipped(load(tmp_path, {"server.log": log, "server.log.gz": earlier})) == ["server.log.gz"]

@@ -9,12 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from moetrace.instrumented import contract
 from moetrace.rules.devices import Device
 from moetrace.rules.errors import MoetraceError
 
 DeviceArray: TypeAlias = Any  # a cupy.ndarray
 
 MINIMUM_CC = 800
+HOPPER_CC = 900  # the only one with wgmma
 _INSTALL = "install moetrace[gpu]"
 
 
@@ -96,8 +98,8 @@ def _load(source: KernelSource, gpu: Gpu) -> Any:
 
 def compile_kernel(source: KernelSource, cc: int) -> bytes:
     """The cubin. It is kept in the user's cache folder, under a hash of all that it depends on."""
-    options = ["-std=c++17", "-default-device", f"-arch=sm_{cc // 10}"]
-    options += [f"-D{name}={value}" for name, value in source.defines]
+    options = ["-std=c++17", "-default-device", f"-arch=sm_{cc // 10}" + "a" * (cc == HOPPER_CC)]
+    options += [f"-D{name}={value}" for name, value in (*contract.MACROS, *source.defines)]
     code = source.file.read_text()
     headers = [header.read_text() for header in sorted(source.file.parent.glob("*.cuh"))]
     key = hashlib.sha256(repr((_nvrtc().getVersion(), options, code, headers)).encode()).hexdigest()

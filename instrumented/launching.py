@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from moetrace.instrumented import gpu
+from moetrace.instrumented.contract import WARP
 
-WARP = 32
 _ANY_DIRECTION = 4  # cudaMemcpyDefault
 
 

@@ -108,12 +108,14 @@ def kernel_times(benchmarks: pl.DataFrame) -> style.AnyChart:
         microseconds=pl.col("time_ns") / 1000,
         time=style.spelled("time_ns"),
         GB_per_s=pl.col("rate"),
-        of_the_read_limit=pl.col("rate") / pl.col("read_limit_gb_s"),
+        of_the_limit=pl.max_horizontal(
+            pl.col("rate") / pl.col("read_limit_gb_s"), pl.col("tflop_s") / pl.col("arithmetic_limit_tflop_s")
+        ),
     )
     # The variants of MMVQ share its colour and differ in their marks.
     paths = dict(rows.select("kernel", "path").unique().sort("kernel").iter_rows())
     colour = style.colour(rows, "kernel", {kernel: style.PATH_COLOURS[path] for kernel, path in paths.items()})
-    figures = (("width", ","), "time", ("GB_per_s", ",.0f"), ("of_the_read_limit", ".0%"))
+    figures = (("width", ","), "time", ("GB_per_s", ",.0f"), ("of_the_limit", ".0%"))
     base = alt.Chart(rows).encode(
         style.width_axis(rows["width"]),
         style.log_axis(rows["microseconds"], "microseconds", "time (us, log scale)"),

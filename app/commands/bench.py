@@ -7,20 +7,19 @@ import sys
 import tempfile
 from itertools import product
 from pathlib import Path
-from statistics import median
 from typing import TYPE_CHECKING, TextIO
 
 from moetrace.instrumented.bench.cells import SHAPES, Cell, make_cell
 from moetrace.instrumented.bench.routing import ROUTINGS
 from moetrace.instrumented.matmul.flags import add_option_flags, options_from
+from moetrace.render.bench_table import BenchTable, link_lines
 from moetrace.rules.errors import MoetraceError
 
 if TYPE_CHECKING:
-    from moetrace.instrumented.bench.measure import Row, Trial
+    from moetrace.instrumented.bench.measure import Trial
 
 _TYPES = "q4_K,q6_K,q8_0,f16"
 _WIDTHS = "1,2,4,8,16,32,128,512"
-_LINE = "{:<36} {:<18} {:<18} {:>9} {:>6} {:>9} {:>9} {:>9}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--arms", metavar="A,...", help="also time these: a policy, path, variant, switch (no-cp-async) or torch")
     add("--ablate", action="store_true", help="each switch alone and all together, with a control, as one table")
+    add("--link", action="store_true", help="measure uploads from pageable and pinned memory instead, for whatif")
     group.add_argument("--repeats", type=int, default=11, metavar="N", help="timed evaluations (default: %(default)s)")
-    group.add_argument("--out", type=Path, metavar="FILE", help="write a new file for explain, compare and load")
+    group.add_argument("--out", type=Path, metavar="FILE", help="write a new file for explain, compare or whatif")
     add_option_flags(parser)
 
 
@@ -53,6 +53,9 @@ def run(args: argparse.Namespace) -> int:
         raise MoetraceError(f"--repeats must be at least 1, not {args.repeats}")
     if args.out and args.out.exists():
         raise MoetraceError(f"{args.out} exists; give the name of a new file")
+    if args.link:
+        _measure_link(args)
+        return 0
     setup = Setup(gpu.current_gpu().device, read_switches(os.environ))
     trials = measure.plan_ablation(cells, options, setup) if args.ablate else measure.plan_trials(cells, named, setup)
     if arms.TORCH in named:
@@ -86,27 +89,29 @@ def _items(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item.strip() for item in text.split(",")))
 
 
-def _measure_all(trials: "list[Trial]", repeats: int, file: TextIO, table: TextIO) -> None:
+def _measure_all(trials: "list[Trial]", repeats: int, file: TextIO, screen: TextIO) -> None:
     """Each row is written as soon as it is measured, so an interrupted run keeps them."""
     from moetrace.instrumented.bench.measure import header, measure
 
     print(json.dumps(header(repeats)), file=file)
-    print(_LINE.format("cell", "arm", "kernel", "us", "GB/s", "of limit", "registers", "occupancy"), file=table)
+    table = BenchTable((trial.name for trial in trials), (arm for trial in trials for arm in trial.arms))
+    print(table.heading(), file=screen)
     for trial in trials:
         try:
             for row in measure(trial, repeats):
                 print(json.dumps(row), file=file, flush=True)
-                print(_line(row), file=table, flush=True)
+                print(table.line(row), file=screen, flush=True)
         except MemoryError:
             raise MoetraceError(f"the GPU has too little memory for {trial.cell.name}; choose other --shapes") from None
 
 
-def _line(row: "Row") -> str:
-    kernel = " ".join(filter(None, (row["path"], row.get("variant"))))
-    speed = (
-        f"{median(row['samples_ns']) / 1000:.2f}",
-        f"{row['gb_s']:.0f}",
-        f"{row['gb_s'] / row['read_limit_gb_s']:.0%}",
-    )
-    occupancy = f"{row['occupancy']:.0%}" if row.get("occupancy") else "-"
-    return _LINE.format(row["name"], row["arm"], kernel, *speed, row.get("registers") or "-", occupancy)
+def _measure_link(args: argparse.Namespace) -> None:
+    from moetrace.instrumented.bench.link import measure_link
+
+    if given := [f"--{name}" for name in ("shapes", "types", "widths") if getattr(args, name) is not None]:
+        raise MoetraceError(f"--link measures uploads and no kernel, so it takes no {' or '.join(given)}")
+    link = measure_link(args.repeats)
+    print(*link_lines(link), sep="\n")
+    if args.out:
+        with args.out.open("x") as file:
+            print(json.dumps(link), file=file)

@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 from typing import Any
 
+from moetrace.instrumented.gpu import HOPPER_CC
 from moetrace.instrumented.matmul import Options
 from moetrace.instrumented.matmul.options import POLICIES
 from moetrace.rules.cuda.ladder import PATHS, VARIANTS
@@ -35,6 +36,12 @@ _ABLATIONS = {
         ("unroll-2", "unroll-8"),
     ),
 }
+# The tuned policy adds Hopper's switches. wgmma has no stream-k.
+_HOPPER_ABLATIONS = {
+    "mmvq": (("no-bulk-copies", "no-prefetch"), ("bulk-copies", "prefetch"), ()),
+    "mmq": (("no-wgmma",), ("wgmma",), ("stream-k",)),
+    "mmf": (("no-wgmma",), ("wgmma",), ()),
+}
 
 
 def named_arms(base: Options, names: tuple[str, ...]) -> dict[str, Options | None]:
@@ -45,9 +52,10 @@ def named_arms(base: Options, names: tuple[str, ...]) -> dict[str, Options | Non
     return {BASE: base} | {name: None if name == TORCH else _changed(base, name) for name in names}
 
 
-def ablation_arms(options: Options, paths: set[str]) -> dict[str, Options | None]:
+def ablation_arms(options: Options, paths: set[str], cc: int) -> dict[str, Options | None]:
     """Every switch of these paths off, each on alone, and all on."""
-    ablations = [ablation for path, ablation in _ABLATIONS.items() if path in paths]
+    tables = (_ABLATIONS, _HOPPER_ABLATIONS) if options.policy == "tuned" and cc == HOPPER_CC else (_ABLATIONS,)
+    ablations = [ablation for table in tables for path, ablation in table.items() if path in paths]
     if not ablations:
         return {BASE: options}
     off, alone, left_out = ([name for names in column for name in names] for column in zip(*ablations, strict=True))

@@ -12,10 +12,11 @@ from moetrace.instrumented.bench.arms import BASE, ablation_arms
 from moetrace.instrumented.bench.cells import Cell, make_cell
 from moetrace.instrumented.bench.timing import NODES, WARM_UPS, samples_ns
 from moetrace.instrumented.bench.workload import Workload
-from moetrace.instrumented.bench.yardsticks import plain_read, torch_grouped_mm
+from moetrace.instrumented.bench.yardsticks import arithmetic_limit_tflop_s, plain_read, torch_grouped_mm
 from moetrace.instrumented.matmul import Matmul, Options, Plan, plan_matmul
 from moetrace.instrumented.matmul.layout import ceil_div
 from moetrace.instrumented.matmul.mmq import shard_ranges
+from moetrace.instrumented.matmul.pipeline_shape import pipeline_shape
 from moetrace.instrumented.matmul.tiles import tile_shape
 from moetrace.rules.cuda.node import Setup
 from moetrace.rules.cuda.occupancy import occupancy
@@ -33,6 +34,10 @@ class Trial:
     cell: Cell
     arms: dict[str, tuple[Options, Plan] | None]
     control: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.cell.name + " (control)" * self.control
 
 
 def plan_trials(cells: Sequence[Cell], arms: Mapping[str, Options | None], setup: Setup) -> list[Trial]:
@@ -58,9 +63,10 @@ def plan_ablation(cells: Sequence[Cell], options: Options, setup: Setup) -> list
     """The last trial is the control: the same arms on mmvf, which none of the switches touches."""
     paths = [plan_matmul(cell.node, setup, options).path for cell in cells]
     trials = [
-        plan_trials([cell], ablation_arms(options, {path}), setup)[0] for cell, path in zip(cells, paths, strict=True)
+        plan_trials([cell], ablation_arms(options, {path}, setup.device.cc), setup)[0]
+        for cell, path in zip(cells, paths, strict=True)
     ]
-    arms = ablation_arms(options, set(paths))
+    arms = ablation_arms(options, set(paths), setup.device.cc)
     if len(arms) == 1:
         raise MoetraceError(f"nothing to ablate: these cells take {' and '.join(sorted(set(paths)))}, without switches")
     on_mmvf = {name: options and replace(options, path="mmvf", variant=None) for name, options in arms.items()}
@@ -75,6 +81,7 @@ def header(repeats: int) -> Row:
 
 
 def measure(trial: Trial, repeats: int) -> Iterator[Row]:
+    arithmetic_limit = arithmetic_limit_tflop_s()
     with gpu.cupy().cuda.Stream(non_blocking=True):
         workload = Workload(trial.cell)
         matmuls = {name: arm and Matmul(arm[1]) for name, arm in trial.arms.items()}
@@ -83,7 +90,7 @@ def measure(trial: Trial, repeats: int) -> Iterator[Row]:
     node = trial.cell.node
     for (name, arm), own in zip(trial.arms.items(), samples, strict=True):
         yield {
-            "name": trial.cell.name + " (control)" * trial.control,
+            "name": trial.name,
             "arm": name,
             "shape": trial.cell.shape,
             **{size: getattr(node, size) for size in ("type", "width", "top_k", "n_experts", "ne11", "rows", "k")},
@@ -93,6 +100,8 @@ def measure(trial: Trial, repeats: int) -> Iterator[Row]:
             "control": trial.control,
             "gb_s": round(workload.bytes_read / median(own), 4),
             "read_limit_gb_s": round(workload.bytes_read / median(read), 4),
+            "tflop_s": round(node.operations / median(own) / 1000, 4),
+            "arithmetic_limit_tflop_s": round(arithmetic_limit, 1),
             "samples_ns": own,
         }
 
@@ -106,14 +115,15 @@ def _kernel_facts(matmul: Any, options: Options, workload: Workload) -> Row:
         "switches": {name: "auto" if value is None else value for name, value in asdict(options).items()},
         "registers": resources and resources[1],
         "occupancy": fit and fit.fraction,
-        **(_emptiness(plan.options, workload) if plan.path == "mmq" else {}),
+        **(_emptiness(plan, workload) if plan.path == "mmq" else {}),
     }
 
 
-def _emptiness(options: Options, workload: Workload) -> Row:
+def _emptiness(plan: Plan, workload: Workload) -> Row:
     """Of the tiles that every expert would get for all tokens, and of the shards, the shares without a token."""
-    node = workload.node
-    columns, shards = tile_shape(node, options, gpu.current_gpu()).columns, shard_ranges(node.n_experts, options.shards)
+    node, options, device = workload.node, plan.options, gpu.current_gpu()
+    columns = (pipeline_shape(node) if options.wgmma else tile_shape(node, options, device)).columns
+    shards = shard_ranges(node.n_experts, options.shards)
     counts = np.array([np.bincount(ids.ravel(), minlength=node.n_experts) for ids in workload.ids])
     used_tiles = np.ceil(counts / columns).mean() / ceil_div(node.width, columns)
     used_shards = np.mean([counts[:, first:end].any(axis=1) for first, end in shards])

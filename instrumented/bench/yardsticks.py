@@ -1,27 +1,33 @@
-"""What a matmul is held against: a kernel that only reads, and PyTorch's grouped matmul."""
+"""What a matmul is held against: a kernel that only reads, a large dense product, and PyTorch's grouped matmul."""
 
 import ctypes
+from functools import cache
 from itertools import cycle
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 from moetrace.instrumented import gpu
-from moetrace.instrumented.bench.timing import NODES, Evaluation, as_graph
+from moetrace.instrumented.bench.timing import NODES, Evaluation, as_graph, samples_ns
 from moetrace.instrumented.bench.workload import Workload
+from moetrace.instrumented.contract import CHUNK, READ_CHUNKS, SMALL_BLOCK_WARPS, WARP
+from moetrace.instrumented.matmul import ExpertWeights
+from moetrace.instrumented.matmul.cublas import Matrix, multiply
 from moetrace.instrumented.matmul.driver import Kernel
 from moetrace.instrumented.matmul.launches import CUDA_FOLDER, Launch
-from moetrace.instrumented.matmul.layout import CHUNK, ceil_div
+from moetrace.instrumented.matmul.layout import ceil_div
 from moetrace.rules.errors import MoetraceError
 
 READ_SOURCE = gpu.KernelSource(CUDA_FOLDER / "read.cu", "moetrace_read", (("BFLOAT", 0),))
-_CHUNKS_OF_BLOCK = 2 * 256
+_THREADS = WARP * SMALL_BLOCK_WARPS
+_DENSE_SIZE, _DENSE_REPEATS = 4096, 7
 
 
 def plain_read(workload: Workload) -> Evaluation:
     """Each node reads as many bytes of the weights as its experts have, with overlapped launches where the GPU can."""
     chunks, out = int(workload.bytes_read) // CHUNK, workload.operands[0][-1]
-    launch = Launch(READ_SOURCE, (max(1, ceil_div(chunks, _CHUNKS_OF_BLOCK)), 1, 1), (256, 1, 1))
+    launch = Launch(READ_SOURCE, (max(1, ceil_div(chunks, READ_CHUNKS * _THREADS)), 1, 1), (_THREADS, 1, 1))
     kernel = Kernel(launch, overlap=gpu.current_gpu().cc >= 900)
     runs = min(NODES, workload.weights[0].data.nbytes // CHUNK // max(chunks, 1))
     starts = [copy.data.data.ptr + CHUNK * chunks * run for run in range(max(runs, 1)) for copy in workload.weights]
@@ -31,6 +37,21 @@ def plain_read(workload: Workload) -> Evaluation:
             kernel([ctypes.c_void_p(start), ctypes.c_uint64(chunks), ctypes.c_void_p(out.data.ptr)])
 
     return as_graph(read_all)
+
+
+@cache
+def arithmetic_limit_tflop_s() -> float:
+    """cuBLAS on square matrices of random f16, with f32 sums as in our kernels."""
+    size = _DENSE_SIZE
+    matrices = [ExpertWeights.random("f16", n_experts=1, rows=size, k=size, seed=seed) for seed in range(3)]
+    weights, inputs, out = (Matrix(matrix.data.data.ptr, size, size, "f16") for matrix in matrices)
+
+    def multiply_all() -> None:
+        for _ in range(NODES):
+            multiply(weights, inputs, out, size)
+
+    (samples,) = samples_ns([multiply_all], _DENSE_REPEATS)
+    return 2 * size**3 / median(samples) / 1000
 
 
 def torch_grouped_mm(workload: Workload) -> Evaluation:

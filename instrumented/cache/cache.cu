@@ -1,7 +1,8 @@
 // Grouped decode: the GPU chooses slots and fetches missing experts from pinned host memory, with no word to the host.
 
 typedef unsigned long long u64;
-constexpr int MAX = 1024;  // experts, slots, and routes in one step
+constexpr int MAX = MAX_EXPERTS;  // and slots, and routes in one step
+static_assert(MAX <= 1024, "a thread for each, in one block");
 constexpr int PROTECTED = 0x7fffffff;
 
 struct Miss {
@@ -20,11 +21,12 @@ struct LayerState {
     int staged[MAX];
     int abandoned[MAX];  // by staged expert: the real router did not choose it
 };
-static_assert(sizeof(LayerState) <= 64 * 1024, "STATE_BYTES in grouped.py");
+static_assert(sizeof(LayerState) <= CACHE_STATE_BYTES);
 
 struct Totals {
     u64 hits, misses, predicted, useful;
 };
+static_assert(sizeof(Totals) == 8 * CACHE_TOTALS);
 
 // Sizes and offsets count 16-byte words. A staged expert has its banks side by side.
 struct Bank {
@@ -32,6 +34,7 @@ struct Bank {
     uint4* slots;
     long long words, staging_offset, staging_stride;
 };
+static_assert(sizeof(Bank) == 5 * 8 && sizeof(uint4) == CHUNK, "_bank_table in grouped.py");
 
 // A use count halves with each epoch.
 __device__ int decayed_count(const LayerState* state, int expert, u64 epoch) {

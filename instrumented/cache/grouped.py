@@ -8,18 +8,16 @@ import numpy as np
 import numpy.typing as npt
 
 from moetrace.instrumented import gpu
-from moetrace.instrumented.cache.store import WORD_BYTES, CachedBank
+from moetrace.instrumented.cache.store import CachedBank
+from moetrace.instrumented.contract import CACHE_STATE_BYTES, CACHE_TOTAL_NAMES, CACHE_TOTALS, CHUNK, MAX_EXPERTS
 from moetrace.instrumented.gpu import DeviceArray
 from moetrace.instrumented.launching import Kernels
-from moetrace.instrumented.stack.experts import Fetched
-from moetrace.instrumented.stack.shape import MAX_EXPERTS
+from moetrace.instrumented.layers.experts import Fetched
 from moetrace.rules.expert_cache import CacheSwitches
 
 CACHE_KERNELS = Kernels(
     Path(__file__).with_name("cache.cu"), "cache_plan", "cache_predict", "cache_upload", "cache_prefetch"
 )
-STATE_BYTES = 64 * 1024
-TOTALS = ("hits", "misses", "predicted", "useful")
 
 # Blocks per bank, and threads. The prefetch keeps to a few multiprocessors, since it runs beside the matmuls.
 UPLOAD_LAUNCH = (44, 256)
@@ -31,8 +29,8 @@ class GroupedPath:
         cp = gpu.cupy()
         self._slots = [tuple(bank.slots for bank in banks) for banks in layers]
         self._policy = (min(switches.half_life, 2**30), switches.frequency)
-        self._states = cp.zeros((len(layers), STATE_BYTES), np.uint8)
-        self._totals = cp.zeros((len(layers), len(TOTALS)), np.int64)
+        self._states = cp.zeros((len(layers), CACHE_STATE_BYTES), np.uint8)
+        self._totals = cp.zeros((len(layers), CACHE_TOTALS), np.int64)
         self._tables = [cp.asarray(_bank_table(banks)) for banks in layers]
         self._slot_ids = cp.zeros(MAX_EXPERTS, np.int32)
         self._kernels = CACHE_KERNELS.load()
@@ -42,7 +40,7 @@ class GroupedPath:
 
     def totals(self) -> dict[str, npt.NDArray[np.int64]]:
         """Since the start, by layer."""
-        return dict(zip(TOTALS, self._totals.get().T, strict=True))
+        return dict(zip(CACHE_TOTAL_NAMES, self._totals.get().T, strict=True))
 
     def plan(self, layer: int, ids: DeviceArray, *, predicted: bool = False) -> Fetched:
         """The routes must fit the slots. The result is valid after `upload`."""
@@ -70,7 +68,7 @@ class GroupedPath:
 
 def _bank_table(banks: tuple[CachedBank, ...]) -> npt.NDArray[np.int64]:
     """One `Bank` of cache.cu per row."""
-    words = [bank.slots.expert_bytes // WORD_BYTES for bank in banks]
+    words = [bank.slots.expert_bytes // CHUNK for bank in banks]
     rows = zip(banks, words, accumulate(words, initial=0), strict=False)
     return np.array(
         [(bank.host.ctypes.data, bank.slots.data.data.ptr, size, offset, sum(words)) for bank, size, offset in rows],

@@ -9,7 +9,7 @@ from moetrace.instrumented.cache.counters import LegacyCounts
 from moetrace.instrumented.cache.lru import LruSlots
 from moetrace.instrumented.cache.store import CachedBank
 from moetrace.instrumented.gpu import DeviceArray
-from moetrace.instrumented.stack.experts import Fetched
+from moetrace.instrumented.layers.experts import Fetched
 
 
 class LegacyPath:

@@ -9,12 +9,13 @@ from moetrace.instrumented.cache.grouped import GroupedPath
 from moetrace.instrumented.cache.legacy import LegacyPath
 from moetrace.instrumented.cache.reporter import HOST_STAGED, Reporter, phase_of
 from moetrace.instrumented.cache.store import cached_banks
+from moetrace.instrumented.contract import MAX_EXPERTS
 from moetrace.instrumented.gpu import DeviceArray
+from moetrace.instrumented.layers.experts import Fetched
+from moetrace.instrumented.layers.forward import Fetch
+from moetrace.instrumented.layers.router import Router
+from moetrace.instrumented.layers.shape import StackShape, require_range
 from moetrace.instrumented.sites import Site
-from moetrace.instrumented.stack.experts import Fetched
-from moetrace.instrumented.stack.forward import Fetch
-from moetrace.instrumented.stack.router import Router
-from moetrace.instrumented.stack.shape import MAX_EXPERTS, StackShape, require_range
 from moetrace.instrumented.telemetry import Telemetry, nvtx_range
 from moetrace.rules.expert_cache import CacheSwitches, Graph, plan_graph, router_dormancy
 

@@ -7,13 +7,12 @@ import numpy as np
 import numpy.typing as npt
 
 from moetrace.instrumented import gpu
+from moetrace.instrumented.contract import CHUNK
 from moetrace.instrumented.launching import copy_async
+from moetrace.instrumented.layers.experts import over_buffer, random_bank
+from moetrace.instrumented.layers.shape import Bank, StackShape
 from moetrace.instrumented.matmul import ExpertWeights
-from moetrace.instrumented.stack.experts import over_buffer, random_bank
-from moetrace.instrumented.stack.shape import Bank, StackShape
 from moetrace.rules.errors import MoetraceError
-
-WORD_BYTES = 16  # the upload kernels' unit
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def cached_banks(shape: StackShape, seed: int, n_slots: int, *, pinned: bool) ->
 
 def _check_fit(shape: StackShape, banks: list[Bank]) -> None:
     for bank in banks:
-        if bank.expert_bytes % WORD_BYTES:
+        if bank.expert_bytes % CHUNK:
             raise MoetraceError(f"the expert cache cannot hold {bank.name}: make n_embd and n_ff multiples of 32")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if shape.total_bytes > memory * 0.8:

@@ -12,7 +12,7 @@ from moetrace.rules import ggml_types
 from moetrace.rules.cuda.node import Node
 from moetrace.rules.errors import MoetraceError
 
-TYPES = ("q4_K", "q5_K", "q6_K", "q4_0", "q8_0", "iq4_nl", "f16", "bf16")
+TYPES = ("q4_K", "q5_K", "q6_K", "q4_0", "q8_0", "iq4_nl", "q3_K", "q5_0", "iq4_xs", "mxfp4", "f16", "bf16")
 
 # Beyond these, a grid dimension or a 32-bit index would overflow.
 _MOST = {"n_experts": 4096, "rows": 2**18, "k": 2**18, "width": 2**15, "top_k": 1024, "width x top_k": 2**20}
@@ -33,6 +33,10 @@ class SizedNode(Node):
     @property
     def inputs(self) -> int:
         return self.width * self.ne11
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.pairs * self.rows * self.k
 
     @property
     def load(self) -> float:

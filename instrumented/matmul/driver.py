@@ -2,14 +2,15 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from moetrace.instrumented import gpu
-from moetrace.instrumented.matmul.launches import Launch
+from moetrace.instrumented.matmul.launches import Box, Launch, TensorMap
 
 _STATIC_SHARED_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED_BYTES = 1, 4, 8  # CUfunction_attribute
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6  # CUlaunchAttributeID
+_UINT32, _SWIZZLE_128B, _L2_PROMOTIONS = 2, 3, {128: 2, 256: 3}  # of a CUtensorMap
 
 
 class _Attribute(ctypes.Structure):
@@ -53,6 +54,21 @@ class Kernel:
         value = ctypes.c_int()
         _call("cuFuncGetAttribute", ctypes.byref(value), which, self._handle)
         return value.value
+
+
+@lru_cache(maxsize=4096)
+def tensor_map(address: int, rows: int, row_bytes: int, box: Box) -> Any:
+    """For bulk copies from a matrix of 32-bit words."""
+    room = (ctypes.c_uint8 * (2 * ctypes.sizeof(TensorMap)))()
+    aligned = TensorMap.from_buffer(room, -ctypes.addressof(room) % 64)
+    _call(
+        "cuTensorMapEncodeTiled",
+        *(aligned, _UINT32, 2, ctypes.c_void_p(address)),
+        *((ctypes.c_uint64 * 2)(row_bytes // 4, rows), (ctypes.c_uint64 * 1)(row_bytes)),
+        *((ctypes.c_uint32 * 2)(box.line_bytes // 4, box.rows), (ctypes.c_uint32 * 2)(1, 1)),
+        *(0, _SWIZZLE_128B * box.swizzled, _L2_PROMOTIONS[box.burst], 0),
+    )
+    return aligned
 
 
 @cache

@@ -1,19 +1,18 @@
 """The launches for f16 and bf16 experts: MMVF, and MMF with and without tiles."""
 
+from moetrace.instrumented.contract import SMALL_BLOCK_WARPS, WARP
 from moetrace.instrumented.gpu import Gpu
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.launches import WARP, Launch, Schedule, source
+from moetrace.instrumented.matmul.launches import Launch, Schedule, source
 from moetrace.instrumented.matmul.layout import ceil_div, slices, strips
 from moetrace.instrumented.matmul.options import Options
 from moetrace.instrumented.matmul.tile_list import TileListing
 from moetrace.instrumented.matmul.tiles import TileShape
 
-_MMVF_WARPS = 8
-
 
 def mmvf(node: SizedNode) -> Schedule:
-    grid = (ceil_div(node.rows, _MMVF_WARPS * (1 if node.fused else 2)), node.top_k, node.width)
-    return Schedule((Launch(source("mmvf", node, FUSED=node.fused, UNROLL=4), grid, (WARP, _MMVF_WARPS, 1)),), {})
+    grid = (ceil_div(node.rows, SMALL_BLOCK_WARPS * (1 if node.fused else 2)), node.top_k, node.width)
+    return Schedule((Launch(source("mmvf", node, FUSED=node.fused, UNROLL=4), grid, (WARP, SMALL_BLOCK_WARPS, 1)),), {})
 
 
 def untiled(node: SizedNode, options: Options) -> Schedule:

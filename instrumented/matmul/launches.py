@@ -4,19 +4,23 @@ import ctypes
 from dataclasses import dataclass
 from pathlib import Path
 
+from moetrace.instrumented.contract import CHUNK, FULL_STEPS
 from moetrace.instrumented.gpu import KernelSource
 from moetrace.instrumented.matmul.checks import SizedNode
+from moetrace.instrumented.matmul.layout import line_pitch, padded_k, slice_bytes
 
 CUDA_FOLDER = Path(__file__).parent / "cuda"
-WARP = 32
+TensorMap = ctypes.c_uint8 * 128
 
 
 class Problem(ctypes.Structure):
     """As in problem.cuh."""
 
     _fields_ = (
+        *((name, TensorMap) for name in ("weights_map", "gate_map")),
         *((name, ctypes.c_void_p) for name in ("weights", "gate", "x", "ids", "out", "bad_id", "halves", "scales")),
         *((name, ctypes.c_int) for name in ("n_experts", "width", "slots")),
+        ("padding", ctypes.c_uint8 * 52),
     )
 
 
@@ -24,6 +28,16 @@ class TileList(ctypes.Structure):
     """As in tile_list.cuh."""
 
     _fields_ = tuple((name, ctypes.c_void_p) for name in ("before", "tiles", "pairs", "partials"))
+
+
+@dataclass(frozen=True)
+class Box:
+    """What one bulk copy takes of the weights: `rows` lines of `line_bytes`. L2 reads `burst` bytes at a time."""
+
+    line_bytes: int
+    rows: int
+    swizzled: bool = False
+    burst: int = 256
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,7 @@ class Schedule:
     launches: tuple[Launch, ...]
     scratch: dict[str, int]
     main: int = -1
+    box: Box | None = None
 
 
 def structures(node: SizedNode, addresses: dict[str, int]) -> tuple[Problem, TileList]:
@@ -56,10 +71,18 @@ def structures(node: SizedNode, addresses: dict[str, int]) -> tuple[Problem, Til
     return Problem(**pointers, n_experts=node.n_experts, width=node.width, slots=node.top_k), tiles
 
 
-def source(stem: str, node: SizedNode, **defines: int) -> KernelSource:
-    """The kernel in cuda/`stem`.cu, for the node's type and sizes, at any width."""
-    full_name = f"moetrace_{stem}_{node.type}" + "_fused" * bool(defines.get("FUSED"))
-    macros: dict[str, int | str] = {"KERNEL_NAME": full_name, "TYPE": node.type, "BFLOAT": int(node.type == "bf16")}
-    sizes = {"ROWS": node.rows, "K": node.k, "ROW_BYTES": node.row_bytes, "TOP_K": node.top_k}
-    macros |= {macro: int(value) for macro, value in (sizes | {"SHARED_INPUT": node.ne11 == 1} | defines).items()}
-    return KernelSource(CUDA_FOLDER / f"{stem}.cu", full_name, tuple(macros.items()))
+def source(stem: str, node: SizedNode, path: str = "", /, **defines: int) -> KernelSource:
+    """The kernel in cuda/`stem`.cu, for the node's type and sizes. Its name has `path` where the stem does not."""
+    name = "_".join(filter(None, ("moetrace", path, stem, node.type, "fused" * bool(defines.get("FUSED")))))
+    steps, span = defines.get("UNROLL", FULL_STEPS), defines.get("SPAN", 1)
+    sizes = {
+        **{"ROWS": node.rows, "K": node.k, "ROW_BYTES": node.row_bytes, "TOP_K": node.top_k},
+        **{"SHARED_INPUT": node.ne11 == 1, "BFLOAT": node.type == "bf16", "UNROLL": steps, "SPAN": span, "BULK": False},
+        "SLICE_BYTES": slice_bytes(node, steps),
+        "LINE_PITCH": line_pitch(node, steps, span),
+        "PADDED_CHUNKS": 2 * padded_k(node) // CHUNK,
+        "PROBLEM_BYTES": ctypes.sizeof(Problem),
+        "TILE_LIST_BYTES": ctypes.sizeof(TileList),
+    }
+    numbers = ((macro, int(value)) for macro, value in (sizes | defines).items())
+    return KernelSource(CUDA_FOLDER / f"{stem}.cu", name, (("KERNEL_NAME", name), ("TYPE", node.type), *numbers))

@@ -1,11 +1,10 @@
-"""Sizes that follow from how the kernels lay out their data; each mirrors a constant of the CUDA headers."""
+"""Sizes that follow from how the kernels lay out their data. The CUDA headers check them with `static_assert`."""
 
+from math import gcd
+
+from moetrace.instrumented.contract import CHUNK, FULL_STEPS, STEP, STRIP_LINES
 from moetrace.instrumented.matmul.checks import SizedNode
 from moetrace.rules import ggml_types
-
-STEP = 32  # weights of a row in one step
-FULL_STEPS = 8  # in a slice of a quantized type
-CHUNK = 16  # bytes in one copy
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -21,22 +20,35 @@ def slices(node: SizedNode, steps: int = FULL_STEPS) -> int:
 
 
 def strips(node: SizedNode) -> int:
-    return ceil_div(node.rows, 8 if node.fused else 16)
+    return ceil_div(node.rows, strip_rows(node))
+
+
+def strip_rows(node: SizedNode) -> int:
+    """Fused, half of a strip's lines are the gate's."""
+    return STRIP_LINES // 2 if node.fused else STRIP_LINES
 
 
 def slice_bytes(node: SizedNode, steps: int = FULL_STEPS) -> int:
     return ggml_types.TYPES[node.type].matrix_bytes(1, STEP * steps)
 
 
-def aligned(node: SizedNode, steps: int = FULL_STEPS) -> bool:
-    """Whether every slice is whole and starts on a chunk."""
-    return node.k % (STEP * steps) == 0 and slice_bytes(node, steps) % CHUNK == 0
+def long_span(node: SizedNode) -> int:
+    """Slices of a row for one bulk copy. One alone often starts or ends within a sector, which is then read twice."""
+    return next((span for span in (2, 3) if slices(node) % span == 0), 1)
 
 
-def strip_bytes(node: SizedNode, steps: int = FULL_STEPS) -> int:
-    """One slice of a strip in shared memory."""
-    chunks = ceil_div(slice_bytes(node, steps) + (0 if aligned(node, steps) else CHUNK - 2), CHUNK)
-    return 16 * (chunks | 1) * CHUNK
+def line_pitch(node: SizedNode, steps: int = FULL_STEPS, span: int = 1) -> int:
+    """`span` slices of a row in shared memory: the whole chunks around them.
+
+    An odd number of chunks keeps lanes from meeting in a bank, but would undo a long span's whole sectors.
+    """
+    size = span * slice_bytes(node, steps)
+    chunks = ceil_div(size + CHUNK - gcd(CHUNK, size, node.row_bytes), CHUNK)
+    return CHUNK * (chunks if span > 1 and node.row_bytes % CHUNK == 0 else chunks | 1)
+
+
+def strip_bytes(node: SizedNode, steps: int = FULL_STEPS, span: int = 1) -> int:
+    return STRIP_LINES * line_pitch(node, steps, span)
 
 
 def converted_inputs(node: SizedNode, rows: int) -> dict[str, int]:

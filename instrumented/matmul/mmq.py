@@ -2,9 +2,10 @@
 
 from itertools import pairwise
 
+from moetrace.instrumented.contract import WARP
 from moetrace.instrumented.gpu import Gpu
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.launches import WARP, Launch, Schedule, source
+from moetrace.instrumented.matmul.launches import Launch, Schedule, source
 from moetrace.instrumented.matmul.layout import ceil_div
 from moetrace.instrumented.matmul.options import Options
 from moetrace.instrumented.matmul.tile_list import TileListing

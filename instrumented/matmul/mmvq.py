@@ -1,11 +1,16 @@
 """The launches of MMVQ's five variants."""
 
+from moetrace.instrumented.contract import SMALL_BLOCK_WARPS, WARP
 from moetrace.instrumented.gpu import Gpu
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.launches import WARP, Launch, Schedule, source
-from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, slices, strips
+from moetrace.instrumented.matmul.launches import Box, Launch, Schedule, source
+from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, line_pitch, slices, strip_rows, strips
 from moetrace.instrumented.matmul.options import Options
-from moetrace.instrumented.matmul.stream_shape import StreamShape
+from moetrace.instrumented.matmul.stream_shape import StreamShape, run_length
+
+_PREFETCH_BYTES = 64 * 1024  # of a block: what DRAM delivers between two kernels
+_LONGEST_PREFETCHED_RUN = 512  # slices; beyond, the start is too small a part
+_LONG_RUN = 128  # slices; from here on, long bursts gain more than they delay the first product
 
 
 def schedule(node: SizedNode, variant: str, options: Options, gpu: Gpu, shape: StreamShape) -> Schedule:
@@ -18,17 +23,23 @@ def schedule(node: SizedNode, variant: str, options: Options, gpu: Gpu, shape: S
         "tokenwise": (_shares(wave, node.pairs, most_shares), node.top_k, node.width),
         "generic": (most_shares, node.top_k, 1),
     }[variant]
+    run = run_length(node, variant, gpu)
+    prefetches = bool(options.prefetch and shape.columns and run <= _LONGEST_PREFETCHED_RUN)
     defines = {"FUSED": node.fused, "CP_ASYNC": options.cp_async, "TEAM": shape.team, "STAGES": shape.stages}
+    defines |= {"SPAN": shape.span, "BULK": bool(options.bulk_copies), "PREFETCH_BYTES": _PREFETCH_BYTES * prefetches}
+    defines["HOLDS_NEXT"] = prefetches and shape.resident(node, gpu) > 1
+    burst = 256 if run > _LONG_RUN else 128
+    box = Box(line_pitch(node, span=shape.span), strip_rows(node), burst=burst) if options.bulk_copies else None
     numbers = (shape.columns, shape.group.bit_length() - 1) if variant == "grouped" else ()
     block = (WARP, shape.team, shape.teams)
     main = Launch(source(f"mmvq_{variant}", node, **defines), grid, block, shape.shared_bytes(node), numbers)
     if shape.columns:
-        return Schedule((main,), {})
-    return Schedule((quantizer(node), main), converted_inputs(node, node.inputs))
+        return Schedule((main,), {}, box=box)
+    return Schedule((quantizer(node), main), converted_inputs(node, node.inputs), box=box)
 
 
 def quantizer(node: SizedNode) -> Launch:
-    return Launch(source("quantize", node), (node.inputs, 1, 1), (WARP, min(8, slices(node)), 1))
+    return Launch(source("quantize", node), (node.inputs, 1, 1), (WARP, min(SMALL_BLOCK_WARPS, slices(node)), 1))
 
 
 def _shares(blocks: int, matrices: int, most: int) -> int:

@@ -32,6 +32,9 @@ class Options:
     fixed_top_k: bool = _option(True, "MMF: the number of used experts is a compile-time constant")
     unroll: int | None = _option(None, "MMF: steps of 32 weights that are loaded ahead", (1, 2, 4, 8))
     shared_tiles: bool | None = _option(None, "MMF: shared-memory tiles, with several blocks across the tokens")
+    wgmma: bool | None = _option(None, "MMQ, tiled MMF: Hopper's wgmma, with warps that only load")
+    bulk_copies: bool | None = _option(None, "MMVQ, wgmma: load quantized weights by bulk copies (capability 9.0)")
+    prefetch: bool | None = _option(None, "with overlap: prefetch weights while the kernel before still runs")
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -39,5 +42,7 @@ class Options:
             if value is not option.default and (value not in choices or isinstance(value, float)):
                 allowed = f"1 to {choices[-1]}" if isinstance(choices, range) else ", ".join(map(str, choices))
                 raise MoetraceError(f"{option.name} cannot be {value!r}; it can be {allowed}")
+        if self.wgmma and self.stream_k:
+            raise MoetraceError("the wgmma kernel has no stream-k; choose one of them")
         if self.variant and self.path not in (None, "mmvq"):
             raise MoetraceError(f"variant {self.variant} belongs to mmvq, not to {self.path}")

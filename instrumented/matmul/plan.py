@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from moetrace.instrumented.matmul import tuned
 from moetrace.instrumented.matmul.checks import SizedNode, checked
 from moetrace.instrumented.matmul.options import Options
+from moetrace.instrumented.matmul.settling import settled
 from moetrace.rules.cuda import grouped
 from moetrace.rules.cuda.ceilings import BASE_CEILING, FORK_CEILING
-from moetrace.rules.cuda.ladder import Decision, decide, fuses_gate_up, uses_stream_k
+from moetrace.rules.cuda.ladder import Decision, decide, fuses_gate_up
 from moetrace.rules.cuda.node import Node, Setup
 from moetrace.rules.errors import MoetraceError
 
 _FUSING_PATHS = ("mmvq", "mmvf")
-_MMF_UNTILED_WIDTH = 16  # above it, the fork too changes kernels
 _VARIANT_WIDTHS = {
     "single": (1, 1),
     "grouped": (grouped.MIN_WIDTH, grouped.MAX_WIDTH),
@@ -40,7 +40,7 @@ def plan_matmul(node: Node, setup: Setup, options: Options | None = None) -> Pla
     options, sized = options or Options(), checked(node)
     fork = decide(node, setup)
     path, variant = _choose(sized, setup, options, fork)
-    if objection := _objection(node, path, variant, setup):
+    if objection := _objection(node, path, variant, setup, options):
         raise MoetraceError(f"{node.type} at width {node.width} cannot take {variant or path}: {objection}")
     if variant == "grouped":
         reason, failed = None, tuple[str, ...]()
@@ -48,7 +48,7 @@ def plan_matmul(node: Node, setup: Setup, options: Options | None = None) -> Pla
         reason = None if variant in (None, "single") else fork.reason or "forced"
         failed = fork.failed or ("forced",)
     forced = (path, variant) != (fork.path, fork.variant)
-    return Plan(node, path, variant, reason, fork.mmvq_max, failed, forced, _settled(options, sized, path, setup))
+    return Plan(node, path, variant, reason, fork.mmvq_max, failed, forced, settled(options, sized, path, setup))
 
 
 def can_fuse(node: Node, setup: Setup, options: Options | None = None) -> bool:
@@ -73,7 +73,7 @@ def _choose(node: SizedNode, setup: Setup, options: Options, fork: Decision) -> 
     return path, tuned.variant(node) if options.policy == "tuned" else fork.variant or "moe"
 
 
-def _objection(node: Node, path: str, variant: str | None, setup: Setup) -> str | None:
+def _objection(node: Node, path: str, variant: str | None, setup: Setup, options: Options) -> str | None:
     if path != "sync_fallback" and node.quantized != (path in ("mmvq", "mmq")):
         return f"it is for {'float' if node.quantized else 'quantized'} experts"
     if node.fused and path not in _FUSING_PATHS:
@@ -81,25 +81,12 @@ def _objection(node: Node, path: str, variant: str | None, setup: Setup) -> str 
     if variant is None:
         return None
     narrowest, widest = _VARIANT_WIDTHS[variant]
+    if variant == "grouped" and options.policy == "tuned":
+        widest = grouped.MAX_PAIRS
     if not narrowest <= node.width <= widest:
         return "it is for width 1" if widest == 1 else f"it is for widths {narrowest} to {widest}"
-    if variant == "grouped" and node.type not in setup.producer.backend.grouped_types:
-        return "this type has no grouped kernel"
+    if variant == "grouped" and options.policy == "fork" and node.type not in setup.producer.backend.grouped_types:
+        return "this type has no grouped kernel in the fork; the tuned policy has one"
     if variant == "grouped" and node.pairs > grouped.MAX_PAIRS:
         return f"it takes up to {grouped.MAX_PAIRS} pairs of token and expert, not {node.pairs}"
     return None
-
-
-def _settled(options: Options, node: SizedNode, path: str, setup: Setup) -> Options:
-    def choice(given: bool | None, by_fork: bool, by_tuned: bool) -> bool:
-        return given if given is not None else by_tuned if options.policy == "tuned" else by_fork
-
-    whole = options.shards == 1
-    return replace(
-        options,
-        overlap=setup.device.cc >= 900 and choice(options.overlap, False, True),
-        stream_k=path == "mmq"
-        and choice(options.stream_k, whole and uses_stream_k(node, setup), whole and tuned.stream_k(node)),
-        shared_tiles=path == "mmf"
-        and choice(options.shared_tiles, node.width > _MMF_UNTILED_WIDTH, tuned.shared_tiles(node)),
-    )

@@ -6,7 +6,7 @@ from moetrace.instrumented import gpu
 from moetrace.instrumented.gpu import DeviceArray
 from moetrace.instrumented.matmul import fallback
 from moetrace.instrumented.matmul.checks import checked
-from moetrace.instrumented.matmul.driver import Kernel
+from moetrace.instrumented.matmul.driver import Kernel, tensor_map
 from moetrace.instrumented.matmul.launches import Schedule, structures
 from moetrace.instrumented.matmul.operands import ExpertWeights, check_output, describe
 from moetrace.instrumented.matmul.plan import Plan
@@ -27,6 +27,7 @@ class Matmul:
         overlap = bool(self.plan.options.overlap) and not synchronous
         self._kernels = [Kernel(launch, overlap=overlap) for launch in schedule.launches]
         self._main = None if synchronous else self._kernels[schedule.main]
+        self._box = schedule.box
         sizes = schedule.scratch | {"bad_id": 4}
         self._scratch = {name: gpu.cupy().zeros(size, np.uint8) for name, size in sizes.items()}
         self._structures = structures(self._node, {name: array.data.ptr for name, array in self._scratch.items()})
@@ -55,6 +56,9 @@ class Matmul:
         problem, tiles = self._structures
         problem.weights, problem.gate = weights.data.data.ptr, gate_data.data.ptr
         problem.x, problem.ids, problem.out = activations.data.ptr, ids.data.ptr, out.data.ptr
+        if self._box:
+            matrix = (self._node.n_experts * self._node.rows, self._node.row_bytes, self._box)
+            problem.weights_map, problem.gate_map = (tensor_map(at, *matrix) for at in (problem.weights, problem.gate))
         if self.plan.path == "sync_fallback":
             fallback.run(self._node, self._kernels, problem, self._scratch, ids)
             return

@@ -1,8 +1,13 @@
-"""The helper launch that MMQ and tiled MMF share: it lists the column tiles and converts the activations."""
+"""The helper launch of the tiled kernels: it lists the column tiles and converts the activations."""
 
+from moetrace.instrumented.contract import HELD_SLICES, SMALL_BLOCK_WARPS, WARP
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.launches import WARP, Launch, source
-from moetrace.instrumented.matmul.layout import converted_inputs
+from moetrace.instrumented.matmul.launches import Launch, source
+from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, slices
+
+_RUN = 1024  # pairs that one block puts into their tiles
+_MOST_LISTERS = 64
+_ENOUGH_BLOCKS = 128
 
 
 class TileListing:
@@ -19,7 +24,16 @@ class TileListing:
     def launch(self, **slot_switches: int) -> Launch:
         node, numbers = self._node, (self._columns, self._min_tiles)
         kernel, grid = source("quantize_sort", node, **slot_switches), (node.n_experts + node.inputs, 1, 1)
-        return Launch(kernel, grid, (WARP, 8, 1), 4 * node.n_experts, numbers, takes_tiles=True)
+        return Launch(kernel, grid, (WARP, SMALL_BLOCK_WARPS, 1), 4 * node.n_experts, numbers, takes_tiles=True)
+
+    def launch_for_wgmma(self) -> Launch:
+        """With many short rows a block converts several, so that more loads are under way."""
+        node, held = self._node, HELD_SLICES * SMALL_BLOCK_WARPS
+        rows = max((n for n in (2, 4, 8) if n * slices(node) <= held and node.inputs >= n * _ENOUGH_BLOCKS), default=1)
+        listers, block = min(_MOST_LISTERS, ceil_div(node.pairs, _RUN)), (WARP, SMALL_BLOCK_WARPS // rows, rows)
+        kernel = source("quantize_bin", node, COLUMNS=self._columns, ROW_WARPS=block[1])
+        grid = (listers + ceil_div(node.inputs, rows), 1, 1)
+        return Launch(kernel, grid, block, 12 * node.n_experts, (listers, self._min_tiles), takes_tiles=True)
 
     def scratch(self) -> dict[str, int]:
         node, tiles = self._node, self.most_tiles(self._node.n_experts)

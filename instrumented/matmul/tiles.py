@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from math import ceil
 
+from moetrace.instrumented.contract import CHUNK, FULL_STEPS, WARP
 from moetrace.instrumented.gpu import Gpu
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.launches import WARP
-from moetrace.instrumented.matmul.layout import CHUNK, FULL_STEPS, ceil_div, strip_bytes, strips
+from moetrace.instrumented.matmul.layout import ceil_div, strip_bytes, strips
 from moetrace.instrumented.matmul.options import Options
 
 _REGISTERS = 65536  # of a multiprocessor
@@ -48,6 +48,7 @@ class TileShape:
             "STAGES": self.stages,
             "MIN_BLOCKS": self.resident(node, gpu),
             "UNROLL": self.steps,
+            "SHARED_BYTES": self.shared_bytes(node),
         }
 
 

@@ -11,11 +11,11 @@ from moetrace.instrumented.dispatch import Dispatcher
 from moetrace.instrumented.gpu import DeviceArray
 from moetrace.instrumented.graphs import GraphRunner, Mode
 from moetrace.instrumented.launching import copy_async
+from moetrace.instrumented.layers.experts import ResidentExperts
+from moetrace.instrumented.layers.forward import Fetch, ForwardPass
+from moetrace.instrumented.layers.router import Router
+from moetrace.instrumented.layers.shape import MAX_WIDTH, StackShape, require_range
 from moetrace.instrumented.matmul import Options, check_host_ids
-from moetrace.instrumented.stack.experts import ResidentExperts
-from moetrace.instrumented.stack.forward import Fetch, ForwardPass
-from moetrace.instrumented.stack.router import Router
-from moetrace.instrumented.stack.shape import MAX_WIDTH, StackShape, require_range
 from moetrace.instrumented.telemetry import nvtx_range
 from moetrace.rules.errors import MoetraceError
 from moetrace.rules.expert_cache import read_cache_switches

@@ -13,7 +13,14 @@ FORMAT_VERSION = 1
 
 _TEXTS = ("arm", "type", "path", "variant")
 _COUNTS = ("width", "top_k", "n_experts", "rows", "k", "registers", "shards")
-_REALS = ("read_limit_gb_s", "occupancy", "empty_tile_share", "empty_shard_share")
+_REALS = (
+    "read_limit_gb_s",
+    "tflop_s",
+    "arithmetic_limit_tflop_s",
+    "occupancy",
+    "empty_tile_share",
+    "empty_shard_share",
+)
 
 
 def from_json(text: str, file: str) -> Table | None:

@@ -35,11 +35,16 @@ def commands(capture):
 def test_commands_hold_the_captures_work(loaded):
     variables, run, timing = commands(loaded("mixed-types-flag-true"))
     assert variables == {"DFLASH_MMID_GROUPED": "true"}
-    assert (run.types, run.widths) == (("q4_K/q6_K", "iq4_nl", "q8_0"), (1, 4, 8))
+    assert (run.types, run.widths) == (("q4_K/q6_K", "iq4_nl/mxfp4", "q8_0"), (1, 4, 8))
     assert (run.n_experts, run.top_k, run.n_embd, run.n_ff) == (128, 8, 2048, 768)
     assert timing.shapes == "2048x768x128x8,768x2048x128x8-down"
-    assert set(timing.types.split(",")) == {"q4_K", "q6_K", "iq4_nl", "q8_0"}
-    assert "lack mxfp4" in repr(lab.reproduction(loaded("mixed-types-flag-true")))
+    assert set(timing.types.split(",")) == {"q4_K", "q6_K", "iq4_nl", "mxfp4", "q8_0"}
+    assert "lack" not in repr(lab.reproduction(loaded("mixed-types-flag-true")))
+
+
+def test_a_type_without_a_kernel_gets_a_stand_in(loaded, monkeypatch):
+    monkeypatch.setattr(own_kernels, "TYPES", set(own_kernels.TYPES) - {"mxfp4"})
+    assert "lack mxfp4, so iq4_nl stands in" in repr(lab.reproduction(loaded("mixed-types-flag-true")))
 
 
 def test_a_type_that_fits_only_down_is_timed_at_that_shape():

@@ -1,6 +1,6 @@
 """What the kernel tests share: every way to run a matmul, random operands, and the float64 reference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -15,11 +15,13 @@ from moetrace.rules.cuda.node import Node, Setup
 MOST_ERROR = 5e-4
 WIDTHS = (1, 2, 8, 9, 16, 17, 512)
 QUANTIZED = tuple(name for name in TYPES if ggml_types.is_quantized(name))
+GROUPED_BY_FORK = ("q4_K", "q5_K", "q6_K", "q4_0", "q8_0")
 FLOATS = tuple(name for name in TYPES if name not in QUANTIZED)
 
 H100 = gpu.Gpu(0, "H100", 900, 80 << 30, 132, 232448)
 # So few multiprocessors that small shapes make blocks loop, and the least shared memory of any supported GPU.
 SMALL_GPU = gpu.Gpu(0, "a small GPU", 860, 8 << 30, 3, 101376)
+SMALL_HOPPER = replace(H100, multiprocessors=SMALL_GPU.multiprocessors)
 
 needs_gpu = pytest.mark.skipif(gpu.unavailable() is not None, reason=gpu.unavailable() or "")
 
@@ -35,7 +37,9 @@ class Way:
 def _ways():
     variants = {"single": (1,), "grouped": WIDTHS[1:5], "moe": WIDTHS[1:5], "tokenwise": WIDTHS[1:5], "generic": (2, 8)}
     for variant, widths in variants.items():
-        types = tuple(name for name in QUANTIZED if (name, variant) != ("iq4_nl", "grouped"))
+        types = tuple(name for name in QUANTIZED if variant != "grouped" or name in GROUPED_BY_FORK)
+        yield f"{variant}_tuned", Way(QUANTIZED, widths, Options(policy="tuned", variant=variant))
+        yield f"{variant}_tuned_fused", Way(QUANTIZED, widths, Options(policy="tuned", variant=variant), fused=True)
         yield variant, Way(types, widths, Options(variant=variant))
         yield f"{variant}_fused", Way(types, widths, Options(variant=variant), fused=True)
         yield f"{variant}_no_cp_async", Way(("q4_K", "q6_K"), widths, Options(variant=variant, cp_async=False))
@@ -49,6 +53,9 @@ def _ways():
         "split_stream_k": {"shards": 3, "stream_k": True},
         "split_empty_tiles": {"shards": 3, "skip_empty_tiles": False},
         "split_empty_shards": {"shards": 3, **unskipped},
+        "wgmma": {"wgmma": True},
+        "wgmma_no_bulk_copies": {"wgmma": True, "bulk_copies": False},
+        "wgmma_split_empty_tiles": {"wgmma": True, "shards": 3, **unskipped},
     }.items():
         yield f"mmq_{name}", Way(QUANTIZED, WIDTHS, Options(path="mmq", **switches))
     for name, switches in {
@@ -60,6 +67,7 @@ def _ways():
     }.items():
         yield f"mmf{name}", Way(FLOATS, WIDTHS, Options(path="mmf", shared_tiles=False, **switches))
         yield f"mmf_tiles{name}", Way(FLOATS, WIDTHS, Options(path="mmf", shared_tiles=True, **switches))
+    yield "mmf_wgmma", Way(FLOATS, WIDTHS, Options(path="mmf", shared_tiles=True, wgmma=True))
     yield "mmvf", Way(FLOATS, WIDTHS, Options(path="mmvf"))
     yield "mmvf_fused", Way(FLOATS, WIDTHS, Options(path="mmvf"), fused=True)
     yield "sync_fallback", Way(TYPES, WIDTHS, Options(path="sync_fallback"))
@@ -109,7 +117,7 @@ def random_operands(node, routing="spread"):
 @cache
 def _matrices(type_name, n_experts, rows, k, seed):
     blocks = n_experts * rows * k // max(8, ggml_types.TYPES[type_name].block_size)
-    return random_blocks(type_name, blocks, k, seed).view(np.uint8).reshape(n_experts, rows, -1)
+    return random_blocks(type_name, blocks, k, seed).reshape(n_experts, rows, -1)
 
 
 def reference(type_name, operands):

@@ -90,8 +90,10 @@ def test_one_launch(way, type_name, sizes, request):
     assert error(run_on_gpu(node, way.options, operands)[0], expected) <= MOST_ERROR
 
 
-@pytest.mark.parametrize("way", ["single_fused", "grouped", "moe", "mmq_stream_k", "mmq_no_cp_async", "sync_fallback"])
-@pytest.mark.parametrize("type_name", ["q4_0", "q8_0"])
+@pytest.mark.parametrize(
+    "way", ["single_fused", "grouped_tuned", "moe", "mmq_stream_k", "mmq_no_cp_async", "mmq_wgmma", "sync_fallback"]
+)
+@pytest.mark.parametrize("type_name", ["q4_0", "q8_0", "mxfp4"])
 @pytest.mark.parametrize("rows", [77, 80])
 def test_a_row_ends_before_the_next_rows_bytes(way, type_name, rows):
     """Every other row is NaN, and must not leak into the one before it, whose last slice is short."""
@@ -122,7 +124,7 @@ def test_bad_ids_raise_and_leave_their_rows_alone(way):
 
 
 @pytest.mark.parametrize(
-    "way", ["single", "grouped", "moe", "mmq_stream_k", "mmf", "mmf_tiles", "mmvf", "sync_fallback"]
+    "way", ["single", "grouped", "moe", "mmq_stream_k", "mmf", "mmf_tiles", "mmvf", "sync_fallback", "mmq_wgmma"]
 )
 def test_activations_far_outside_the_range_of_f16(way):
     way = WAYS[way]
@@ -134,7 +136,7 @@ def test_activations_far_outside_the_range_of_f16(way):
         assert error(out, reference(node.type, operands)) <= MOST_ERROR
 
 
-@pytest.mark.parametrize("way", ["single", "grouped", "mmq_stream_k", "mmf", "mmf_tiles"])
+@pytest.mark.parametrize("way", ["single", "grouped", "mmq_stream_k", "mmf", "mmf_tiles", "mmq_wgmma", "mmf_wgmma"])
 def test_results_repeat_exactly(way):
     way = WAYS[way]
     node = even_node(way.types[0], way.widths[-1])

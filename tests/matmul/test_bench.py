@@ -11,6 +11,7 @@ from moetrace.instrumented.bench.cells import make_cell
 from moetrace.instrumented.bench.measure import plan_ablation, plan_trials
 from moetrace.instrumented.bench.routing import random_ids
 from moetrace.instrumented.matmul import Options
+from moetrace.render.bench_table import BenchTable
 from moetrace.rules.cuda.node import Setup
 from moetrace.rules.errors import MoetraceError
 
@@ -57,6 +58,25 @@ def test_an_ablation_turns_on_one_switch_at_a_time():
     assert {plan.path for _, plan in control.arms.values()} == {"mmvf"}
 
 
+def test_a_tuned_ablation_adds_hoppers_switches():
+    cells = [make_cell("qwen3-30b-up", name, width) for name, width in (("q4_K", 4), ("q4_K", 512), ("f16", 512))]
+    *trials, _ = plan_ablation(cells, Options(policy="tuned"), SETUP)
+    for trial, switch in zip(trials, ("prefetch", "wgmma", "wgmma"), strict=True):
+        assert [name for name, (_, plan) in trial.arms.items() if getattr(plan.options, switch)] == [switch, "all"]
+
+
+def test_the_table_shows_the_limit_that_bounds_a_cell():
+    row = {"arm": "base", "path": "mmq", "read_limit_gb_s": 3000, "arithmetic_limit_tflop_s": 750, "registers": 96}
+    narrow = row | {"name": "width 32", "samples_ns": [50_000], "gb_s": 2400, "tflop_s": 15, "occupancy": 0.3125}
+    wide = row | {"name": "width 4096", "samples_ns": [1_600_000], "gb_s": 90, "tflop_s": 600}
+    table = BenchTable(["width 32", "width 4096"], ["base"])
+    assert [table.heading(), table.line(narrow), table.line(wide)] == [
+        "cell        arm   kernel                   us          rate  of limit  registers  occupancy",
+        "width 32    base  mmq                   50.00     2400 GB/s       80%         96        31%",
+        "width 4096  base  mmq                 1600.00   600 TFLOP/s       80%         96          -",
+    ]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -67,6 +87,8 @@ def test_an_ablation_turns_on_one_switch_at_a_time():
         (["--widths", "1-4"], "--widths takes numbers"),
         (["--widths", "0"], "width must be"),
         (["--arms", "faster"], "unknown arm 'faster'"),
+        (["--link", "--widths", "4"], "takes no --widths"),
+        (["--link", "--out", __file__], "exists"),
         (["--repeats", "0"], "at least 1"),
         (["--out", __file__], "exists"),
     ],
@@ -78,8 +100,9 @@ def test_bad_arguments_are_named(cli, arguments, message):
 
 
 @pytest.mark.skipif(gpu.unavailable() is None, reason="there is a GPU")
-def test_without_a_gpu_one_line_says_so(cli, tmp_path):
-    outcome = cli("bench", "--out", tmp_path / "bench.jsonl")
+@pytest.mark.parametrize("mode", [(), ("--link",)])
+def test_without_a_gpu_one_line_says_so(cli, tmp_path, mode):
+    outcome = cli("bench", *mode, "--out", tmp_path / "bench.jsonl")
     assert (outcome.status, outcome.err.count("\n")) == (2, 1)
     assert "NVIDIA GPU" in outcome.err
     assert not list(tmp_path.iterdir())
@@ -97,3 +120,15 @@ def test_the_file_holds_what_was_measured(cli, tmp_path):
     assert rows[0]["gb_s"] == pytest.approx(4 * 768 * 1152 / median(rows[0]["samples_ns"]), rel=1e-3)
     assert 16 <= rows[2]["registers"] <= 255
     assert 0 < rows[2]["occupancy"] <= 1
+    assert rows[2]["tflop_s"] == pytest.approx(2 * 256 * 768 * 2048 / median(rows[2]["samples_ns"]) / 1000, rel=1e-3)
+    assert rows[2]["tflop_s"] < rows[2]["arithmetic_limit_tflop_s"]
+
+
+@needs_gpu
+def test_the_link_file_holds_what_was_printed(cli, tmp_path):
+    outcome = cli("bench", "--link", "--repeats", 3, "--out", tmp_path / "link.json")
+    link = json.loads((tmp_path / "link.json").read_text())
+    assert (outcome.status, link["moetrace_link"], link["device"]) == (0, 1, gpu.current_gpu().name)
+    for kind in ("pageable", "pinned"):
+        assert link[f"{kind}_bytes_s"] == median(link["samples_bytes_s"][kind]) > 1e8
+        assert f"{link[f'{kind}_bytes_s'] / 1e9:.1f} GB/s" in outcome.out

@@ -1,5 +1,7 @@
 """NVRTC compiles every kernel without a GPU."""
 
+from dataclasses import replace
+
 import pytest
 from matmul.cases import H100, SMALL_GPU, WAYS, even_node, plan_on, ragged_node
 
@@ -11,6 +13,7 @@ from moetrace.instrumented.matmul.schedule import schedule_of
 from moetrace.rules.errors import MoetraceError
 
 pytest.importorskip("cupy_backends")
+pytestmark = pytest.mark.slow
 
 
 def sources(name, device, make_node):
@@ -34,13 +37,34 @@ def test_every_way_compiles_for_the_oldest_gpus(way):
 
 @pytest.mark.parametrize("cc", [900, 1200])
 def test_every_file_compiles_for_newer_gpus(cc):
-    by_file = {source.file: source for way in reversed(WAYS) for source in sources(way, H100, even_node)}
+    by_file = {
+        source.file: source for way in reversed(WAYS) for source in sources(way, replace(H100, cc=cc), even_node)
+    }
     fallback = plan_on(H100, even_node("q4_K", 4), WAYS["sync_fallback"].options)
     others = (READ_SOURCE, random_blocks.SOURCE, *(launch.source for launch in schedule_of(fallback, H100).launches))
     by_file |= {source.file: source for source in others}
-    assert set(by_file) == set(CUDA_FOLDER.glob("*.cu"))
+    left_out = {file.stem for file in set(CUDA_FOLDER.glob("*.cu")) - set(by_file)}
+    assert left_out == (set() if cc == gpu.HOPPER_CC else {"wgmma", "quantize_bin"})
     for source in by_file.values():
         assert_compiles(source, cc)
+
+
+@pytest.mark.parametrize(
+    ("way", "macro", "message"),
+    [
+        ("single", "SLICE_BYTES", "the size of this type's block"),
+        ("single", "LINE_PITCH", "line_pitch in layout.py"),
+        ("single", "PROBLEM_BYTES", "Problem in launches.py"),
+        ("mmq_plain", "SHARED_BYTES", "TileShape.shared_bytes"),
+        ("mmq_wgmma", "SHARED_BYTES", "PipelineShape.shared_bytes"),
+    ],
+)
+def test_a_size_on_which_python_and_cuda_disagree_does_not_compile(way, macro, message):
+    schedule = schedule_of(plan_on(H100, even_node("q4_K", 1), WAYS[way].options), H100)
+    source = schedule.launches[schedule.main].source
+    defines = tuple((name, value + 16 if name == macro else value) for name, value in source.defines)
+    with pytest.raises(MoetraceError, match=message):
+        gpu.compile_kernel(replace(source, defines=defines), H100.cc)
 
 
 def test_an_edited_header_is_compiled_again(tmp_path, monkeypatch):

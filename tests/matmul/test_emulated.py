@@ -7,6 +7,7 @@ import pytest
 from matmul.cases import (
     MOST_ERROR,
     SMALL_GPU,
+    SMALL_HOPPER,
     WAYS,
     error,
     even_node,
@@ -19,11 +20,13 @@ from matmul.emulator import emulate
 
 from moetrace.instrumented.matmul.schedule import schedule_of
 
-pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")]
 
 
 def run(way, node, operands):
-    return emulate(node, schedule_of(plan_on(SMALL_GPU, node, WAYS[way].options), SMALL_GPU), operands)
+    options = WAYS[way].options
+    device = SMALL_HOPPER if options.wgmma or options.policy == "tuned" else SMALL_GPU
+    return emulate(node, schedule_of(plan_on(device, node, options), device), operands)
 
 
 @pytest.mark.parametrize(
@@ -43,6 +46,16 @@ def run(way, node, operands):
         ("mmvf_fused", "f16", ragged_node, 2),
         ("mmf_one_warp", "bf16", ragged_node, 17),
         ("mmf_tiles", "f16", ragged_node, 40),
+        ("single_tuned_fused", "mxfp4", ragged_node, 1),
+        ("single_tuned", "iq4_xs", even_node, 1),
+        ("grouped_tuned", "q3_K", ragged_node, 9),
+        ("grouped_tuned_fused", "q5_0", even_node, 16),
+        ("tuned", "q4_K", even_node, 10),
+        ("tuned", "q6_K", ragged_node, 40),
+        ("mmq_wgmma", "q4_K", even_node, 40),
+        ("mmq_wgmma", "mxfp4", ragged_node, 17),
+        ("mmq_wgmma_split_empty_tiles", "q5_0", ragged_node, 9),
+        ("mmf_wgmma", "bf16", ragged_node, 40),
     ],
 )
 def test_matches_the_reference_and_survives_bad_ids(way, type_name, make_node, width):

@@ -1,5 +1,7 @@
 """Real models' shapes on a GPU, where the launch geometry is not that of the small tests."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from matmul.cases import MOST_ERROR, Operands, error, needs_gpu, plan_on, reference
@@ -11,10 +13,17 @@ from moetrace.instrumented.matmul import ExpertWeights, Matmul, Options
 from moetrace.rules.errors import MoetraceError
 
 pytestmark = needs_gpu
+OTHER_SHAPES = ("14336x4096x8x2-down", "512x2048x512x10-down", "1536x1001x60x6")
+MODELS = [
+    *product([*SHAPES, *OTHER_SHAPES], ["q4_K", "q6_K", "q8_0", "f16"]),
+    ("2880x2880x32x4", "mxfp4"),
+    ("4096x1408x128x8", "iq4_xs"),
+    ("1408x4096x128x8-down", "q5_0"),
+    ("qwen3-30b-up", "q3_K"),
+]
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, "14336x4096x8x2-down", "512x2048x512x10-down", "1536x1001x60x6"])
-@pytest.mark.parametrize("type_name", ["q4_K", "q6_K", "q8_0", "f16"])
+@pytest.mark.parametrize(("shape", "type_name"), MODELS)
 def test_sampled_rows_match_and_all_are_written(shape, type_name):
     cp, random, first = gpu.cupy(), np.random.default_rng(0), make_cell(shape, type_name, 1).node
     if first.n_experts * first.rows * first.row_bytes > gpu.current_gpu().memory_bytes / 4:
@@ -22,7 +31,7 @@ def test_sampled_rows_match_and_all_are_written(shape, type_name):
     weights = ExpertWeights.random(type_name, n_experts=first.n_experts, rows=first.rows, k=first.k)
     rows = [0, first.rows - 1, *random.integers(first.rows, size=10)]
     sample = np.stack([weights.data.reshape(first.n_experts, first.rows, -1)[:, row].get() for row in rows], axis=1)
-    for width in (1, 2, 4, 8, 16, 32, 128, 512):
+    for width in (1, 2, 4, 8, 16, 32, 128, 512, 2048):
         node = make_cell(shape, type_name, width).node
         x = random.standard_normal((width, node.ne11, node.k), np.float32)
         ids = random_ids("skewed", width, node.top_k, node.n_experts, random)

@@ -45,6 +45,49 @@ def test_the_forks_variables_choose_the_kernels(type_name, width, environment, e
     assert not plan.forced
 
 
+@pytest.mark.parametrize(
+    ("type_name", "width", "switches", "expected"),
+    [
+        ("q4_K", 2048, {}, ["quantize_bin_q4_K", "mmq_wgmma_q4_K"]),
+        ("f16", 2048, {}, ["quantize_bin_f16", "mmf_wgmma_f16"]),
+        ("q4_K", 32, {}, ["mmvq_grouped_q4_K"]),
+        ("q4_K", 33, {}, ["quantize_bin_q4_K", "mmq_wgmma_q4_K"]),
+        ("mxfp4", 8, {}, ["mmvq_grouped_mxfp4"]),
+        ("q4_K", 2048, {"shards": 2}, ["quantize_bin_q4_K", "mmq_wgmma_q4_K", "mmq_wgmma_q4_K"]),
+        ("q4_K", 2048, {"wgmma": False}, ["quantize_sort_q4_K", "mmq_q4_K"]),
+        ("q4_K", 2048, {"cp_async": False}, ["quantize_sort_q4_K", "mmq_q4_K"]),
+        ("q4_K", 2048, {"stream_k": True}, ["quantize_sort_q4_K", "mmq_q4_K", "mmq_fixup_q4_K"]),
+        ("f16", 2048, {"unroll": 2}, ["quantize_sort_f16", "mmf_tiles_f16"]),
+    ],
+)
+def test_the_tuned_policy_takes_wgmma_unless_a_switch_belongs_to_the_other_tiles(type_name, width, switches, expected):
+    assert kernels(plan_on(H100, node(type_name, width), Options(policy="tuned", **switches))) == expected
+
+
+def test_long_unaligned_rows_with_few_tokens_keep_the_mma_tiles():
+    plans = [plan_on(H100, node("q6_K", width, k=7168, rows=2048), Options(policy="tuned")) for width in (32, 512)]
+    assert [kernels(plan)[1] for plan in plans] == ["mmq_q6_K", "mmq_wgmma_q6_K"]
+
+
+@pytest.mark.parametrize("cc", [800, 890, 1000, 1200])
+@pytest.mark.parametrize("width", [1, 4, 2048])
+def test_only_hopper_takes_hoppers_switches(cc, width):
+    switches = {"wgmma": True, "bulk_copies": True, "prefetch": True}
+    options = plan_on(replace(H100, cc=cc), node(width=width), Options(policy="tuned", **switches)).options
+    assert not any(getattr(options, name) for name in switches)
+
+
+def test_bulk_copies_need_rows_that_start_on_16_bytes():
+    plans = [plan_on(H100, node("q6_K", 512, k=k), Options(policy="tuned")) for k in (2048, 768)]
+    assert [(plan.options.wgmma, plan.options.bulk_copies) for plan in plans] == [(True, True), (True, False)]
+
+
+@pytest.mark.parametrize("type_name", ["mxfp4", "iq4_xs", "q3_K", "q5_0"])
+def test_types_that_the_fork_does_not_group_take_its_other_kernels(type_name):
+    plans = [plan_on(H100, node(type_name, width), Options()) for width in (1, 2, 16, 17)]
+    assert [plan.variant or plan.path for plan in plans] == ["single", "moe", "moe", "mmq"]
+
+
 def test_forcing_is_reported():
     plan = plan_on(H100, node(), Options(variant="moe"))
     assert (plan.path, plan.variant, plan.reason, plan.failed, plan.forced) == (
@@ -95,6 +138,7 @@ def test_mmvf_and_fusion():
         (node(width=16, top_k=17), {"variant": "grouped"}, "up to 256 pairs"),
         (node(width=17, fused=True), {}, "only mmvq and mmvf fuse"),
         (node(), {"path": "mmq", "variant": "moe"}, "belongs to mmvq"),
+        (node(), {"wgmma": True, "stream_k": True}, "has no stream-k"),
         (node(), {"shards": 0}, "shards cannot be 0; it can be 1 to 64"),
         (node(), {"unroll": 3}, "it can be 1, 2, 4, 8"),
     ],

@@ -11,10 +11,10 @@ from runtime.stacks import tiny
 from moetrace.instrumented import gpu
 from moetrace.instrumented.cache.grouped import CACHE_KERNELS
 from moetrace.instrumented.graphs import GraphRunner
+from moetrace.instrumented.layers.forward import plan_layer
+from moetrace.instrumented.layers.router import LAYER_KERNELS
 from moetrace.instrumented.matmul import Options
-from moetrace.instrumented.stack.forward import plan_layer
 from moetrace.instrumented.stack.presets import PRESETS
-from moetrace.instrumented.stack.router import LAYER_KERNELS
 from moetrace.instrumented.stack.shape import StackShape
 from moetrace.instrumented.telemetry import Telemetry
 from moetrace.loading.routing_file import routing_ids

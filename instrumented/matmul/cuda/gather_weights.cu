@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(32)
     await_copies<0>();
     __syncwarp();
     Format rows[2];
-    strip.open(slice, (u8*)lines, rows[0], rows[1]);
+    strip.open(slice, 0, (u8*)lines, rows[0], rows[1]);
 #pragma unroll
     for (int i = 0; i < 2 * Format::STEPS; ++i) {
         const int line = i / Format::STEPS, step = i % Format::STEPS, row = 16 * blockIdx.x + 8 * line + quad();

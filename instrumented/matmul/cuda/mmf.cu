@@ -58,7 +58,7 @@ inline void add_warps_and_store(const Problem& p, const Sums& sums, const int* p
     }
 }
 
-extern "C" __global__ void __launch_bounds__(256) KERNEL_NAME(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(WARP* SMALL_BLOCK_WARPS) KERNEL_NAME(const __grid_constant__ Problem p) {
     __shared__ int pairs[COLUMNS];
     await_ids(p);
     flag_bad_ids(p);

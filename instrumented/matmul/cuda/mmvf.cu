@@ -8,7 +8,7 @@ inline float dot(float sum, uint4 halves, const Eight& x) {
            d.y * x.b.w;
 }
 
-extern "C" __global__ void __launch_bounds__(256) KERNEL_NAME(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(WARP* SMALL_BLOCK_WARPS) KERNEL_NAME(const __grid_constant__ Problem p) {
     await_ids(p);
     const int pair = blockIdx.z * p.top_k() + blockIdx.y, expert = p.expert_of(pair);
     const int row = (blockIdx.x * warps() + warp()) * (FUSED ? 1 : 2);

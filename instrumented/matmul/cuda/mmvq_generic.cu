@@ -2,8 +2,8 @@
 // Grid: (groups of strips, slots).
 #include "strip_stream.cuh"
 
-extern "C" __global__ void __launch_bounds__(512, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
-    __shared__ int experts[8];
+extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
+    __shared__ int experts[GENERIC_WIDTH];
     await_ids(p);
     const auto pair_of = [&](int token) { return token * p.top_k() + int(blockIdx.y); };
     if (thread() < p.width) experts[thread()] = p.expert_of(pair_of(thread()));

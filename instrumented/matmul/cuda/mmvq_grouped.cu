@@ -4,7 +4,10 @@
 #include "shared_columns.cuh"
 #include "strip_stream.cuh"
 
-constexpr int MAX_PAIRS = 256;
+static_assert(MAX_PAIRS <= WARP * STREAM_WARPS && MAX_PAIRS % WARP == 0, "a thread for each pair");
+static_assert(8 * MAX_PAIRS + 4 * MAX_PAIRS / WARP + 8 * PRODUCT_COLUMNS + 8 * STREAM_WARPS * STAGES + 128 <=
+                  GROUPING_BYTES,
+              "the tables and barriers in static shared memory");
 
 // An expert with more pairs than a group holds takes several laps.
 inline int group_key(int expert, int lap) { return expert * MAX_PAIRS + lap; }
@@ -15,10 +18,10 @@ struct Grouping {
 };
 
 // Lists the keys of all groups. Holds barriers.
-inline Grouping find_groups(const Problem& p, int group_bits, int* keys) {
+inline Grouping find_groups(const Problem& p, int expert, int group_bits, int* keys) {
     __shared__ int4 experts[MAX_PAIRS / 4];
     __shared__ int leaders[MAX_PAIRS / 32];
-    const int expert = thread() < p.pairs() ? p.expert_of(thread()) : -1, pair_warps = ceil_div(p.pairs(), 32);
+    const int pair_warps = ceil_div(p.pairs(), 32);
     if (pair_warps > 1) {
         if (thread() < p.pairs()) ((int*)experts)[thread()] = expert;
         __syncthreads();
@@ -49,21 +52,31 @@ inline Grouping find_groups(const Problem& p, int group_bits, int* keys) {
 
 // The activations of `columns` pairs fit in shared memory. Changing them stalls the block, so it takes those of as
 // many of its groups at once as are sure to fit.
-extern "C" __global__ void __launch_bounds__(512, 1)
+extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1)
     KERNEL_NAME(const __grid_constant__ Problem p, int columns, int group_bits) {
     __shared__ int keys[MAX_PAIRS], filled;
-    __shared__ int2 members[8];  // pair and group
+    __shared__ int2 members[PRODUCT_COLUMNS];  // pair and group
     const int line = thread() * gridDim.x + blockIdx.x;
     if (line < p.inputs() * (K / 32)) prefetch(p.x + 32 * line);
     if (thread() == 0) filled = 0;
     StripStream stream(p, columns,
                        [&](u32 task) { return Strip(keys[task / ROW_STRIPS] / MAX_PAIRS, task % ROW_STRIPS); });
     SharedColumns inputs(stream.free_memory());
-    await_ids(p);
-    const Grouping grouping = find_groups(p, group_bits, keys);
-    const Share share(grouping.count * ROW_STRIPS);
+    Grouping grouping;
+    Share share(0);
+    const auto divide = [&](int expert) {
+        grouping = find_groups(p, expert, group_bits, keys);
+        share = Share(grouping.count * ROW_STRIPS);
+        stream.take(share.first + team(), teams(), share.end);
+    };
+    // Where the ids were final before the wait, the work is already divided when it ends.
+    const bool has_pair = thread() < p.pairs();
+    const int guess = PREFETCH_BYTES > 0 && has_pair ? p.guess_expert(thread()) : -1;
+    if constexpr (PREFETCH_BYTES > 0) divide(guess), stream.prefetch_tasks();
+    await_ids(p, HOLDS_NEXT);
+    const int expert = has_pair ? p.expert_of(thread()) : -1;
+    if (PREFETCH_BYTES == 0 || __syncthreads_count(expert != guess)) divide(expert);
     if (share.first == share.end) return;
-    stream.take(share.first + team(), teams(), share.end);
 
     const int first_group = u32(share.first) / ROW_STRIPS, end_group = u32(share.end - 1) / ROW_STRIPS + 1;
     for (int group = first_group, taken = 0; group < end_group;) {

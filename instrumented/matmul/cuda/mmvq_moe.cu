@@ -2,7 +2,7 @@
 // Grid: (shares of the rows, slots).
 #include "strip_stream.cuh"
 
-extern "C" __global__ void __launch_bounds__(512, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
     await_ids(p);
     const int pair = team() * p.top_k() + blockIdx.y, expert = p.expert_of(pair);
     const GlobalColumn column(p, pair);

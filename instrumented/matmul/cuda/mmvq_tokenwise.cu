@@ -1,7 +1,7 @@
 // MMVQ with blocks of its own for every token. Grid: (shares of the rows, slots, tokens).
 #include "strip_stream.cuh"
 
-extern "C" __global__ void __launch_bounds__(512, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1) KERNEL_NAME(const __grid_constant__ Problem p) {
     await_ids(p);
     const int pair = blockIdx.z * p.top_k() + blockIdx.y, expert = p.expert_of(pair);
     const GlobalColumn column(p, pair);

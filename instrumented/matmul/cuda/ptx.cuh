@@ -1,4 +1,4 @@
-// Every line of inline PTX. The tests replace this one file to run the kernels on a CPU.
+// The inline PTX of compute capability 8.0. The tests replace this file to run the kernels on a CPU.
 // A u32 that holds two 16-bit floats is called a pair of halves; BFLOAT selects bf16 for activations and products.
 #pragma once
 
@@ -13,17 +13,30 @@ using u64 = unsigned long long;
 #define HALF "f16"
 #endif
 
+// How bulk copies see a tensor; the driver fills it in.
+struct alignas(64) TensorMap {
+    u8 opaque[128];
+};
+
 inline u8* dynamic_shared() {
-    extern __shared__ uint4 memory[];
-    return reinterpret_cast<u8*>(memory);
+    extern __shared__ __align__(128) u8 memory[];
+    return memory;
 }
 
-// Before any load or store. A launch that overlaps its predecessor waits here until that one has finished.
-inline void await_inputs() {
+// Lets a launch that overlaps this one start, once every block has called it or ended.
+inline void let_next_start() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+// Before any store, and any load that is more than a guess. A launch that overlaps its predecessor waits here until
+// that one has finished.
+inline void await_inputs(bool holds_next = false) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if (!holds_next) let_next_start();
 }
 
 inline void named_barrier(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
@@ -42,6 +55,13 @@ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"
 template <int PENDING> inline void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
 
 inline void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
+// For a value that an earlier kernel may still be writing: leaves no stale copy in L1.
+inline int load_early(const int* from) {
+    int value;
+    asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+    return value;
+}
 
 // For data read once: leaves L1 to the activations.
 inline uint4 load_streaming(const void* from) {

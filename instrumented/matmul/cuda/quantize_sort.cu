@@ -21,15 +21,14 @@ inline void list_tiles(const Problem& p, const TileList& list, int expert, int c
     for (int other = lane(); other < expert; other += 32) first += tiles_for(counts[other]), pairs += counts[other];
     first = __reduce_add_sync(ALL_LANES, first), pairs = __reduce_add_sync(ALL_LANES, pairs);
 
-    const int tiles = tiles_for(slots.count), per_tile = slots.per_tile(columns);
+    const int tiles = tiles_for(slots.count), each = per_tile(slots.count, columns);
     if (thread() == 0) list.before[expert + 1] = {first + tiles, pairs + slots.count};
     for (int i = thread(); i < tiles; i += 32 * warps())
-        list.tiles[first + i] = {expert, max(0, min(per_tile, slots.count - i * per_tile))};
-    slots.for_each(
-        [&](int rank, int pair) { list.pairs[(first + rank / per_tile) * columns + rank % per_tile] = pair; });
+        list.tiles[first + i] = {expert, max(0, min(each, slots.count - i * each))};
+    slots.for_each([&](int rank, int pair) { list.pairs[(first + rank / each) * columns + rank % each] = pair; });
 }
 
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(WARP* SMALL_BLOCK_WARPS)
     KERNEL_NAME(const __grid_constant__ Problem p, const __grid_constant__ TileList list, int columns, int min_tiles) {
     await_inputs();
     flag_bad_ids(p);

@@ -1,7 +1,7 @@
 // sync_fallback: cuBLAS's results back to the rows of their pairs. Grid: (pairs, groups of rows).
 #include "problem.cuh"
 
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(WARP* SMALL_BLOCK_WARPS)
     KERNEL_NAME(const __grid_constant__ Problem p, const int* sorted_pairs, const float* sorted_out) {
     const int row = blockIdx.y * 32 * warps() + thread();
     if (row >= ROWS) return;

@@ -53,9 +53,6 @@ public:
             rank += __popc(matches);
         });
     }
-
-    // The pairs in each of the fewest tiles of `columns` that hold them all, spread evenly in eights.
-    int per_tile(int columns) const { return count ? ceil_div(count, 8 * ceil_div(count, columns)) * 8 : columns; }
 };
 
 // For kernels that look only for their own expert's id: one block looks at them all.

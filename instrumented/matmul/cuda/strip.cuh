@@ -1,17 +1,25 @@
-// A strip is the 16 weight rows of one tensor-core product. One warp copies it to shared memory a slice at a time.
+// A strip is the 16 weight rows of one tensor-core product. One warp copies it to shared memory a span at a time:
+// SPAN slices of each row, since longer runs get more out of DRAM.
 // With FUSED, its lower 8 lines are the gate's rows, so that a lane ends up with both inputs of its SwiGLU.
 //
-// Copies are 16 aligned bytes. Unless slices are aligned too, a line is the aligned window around its slice.
+// Copies are 16 aligned bytes. Unless spans are aligned too, a line is the aligned window around its span.
 #pragma once
 #include "formats.cuh"
 
-constexpr int STRIP_ROWS = FUSED ? 8 : 16;
+constexpr int STRIP_ROWS = FUSED ? STRIP_LINES / 2 : STRIP_LINES;
 constexpr int ROW_STRIPS = ceil_div(ROWS, STRIP_ROWS);
-constexpr bool ALIGNED = K % SLICE == 0 && Format::BYTES % 16 == 0;
+constexpr int SPAN_BYTES = SPAN * Format::BYTES, SPANS = SLICES / SPAN;
+constexpr int SIZE_BITS = CHUNK | SPAN_BYTES | ROW_BYTES, GRAIN = SIZE_BITS & -SIZE_BITS;  // spans start on it
+constexpr bool ALIGNED = K % SLICE == 0 && GRAIN == CHUNK;
 constexpr bool WHOLE_CHUNKS = ROWS * u64(ROW_BYTES) % 16 == 0;  // in an expert, so none straddles the tensor's end
-constexpr int LINE_CHUNKS = ceil_div(Format::BYTES + (ALIGNED ? 0 : 14), 16);
-constexpr int LINE_PITCH = (LINE_CHUNKS | 1) * 16;
-constexpr int STRIP_BYTES = 16 * LINE_PITCH;
+constexpr int LINE_CHUNKS = ceil_div(SPAN_BYTES + CHUNK - GRAIN, CHUNK);
+constexpr int STRIP_BYTES = STRIP_LINES * LINE_PITCH;
+static_assert(SLICES % SPAN == 0 && LINE_PITCH == CHUNK * (LINE_CHUNKS | (SPAN == 1 || ROW_BYTES % CHUNK > 0)),
+              "line_pitch in layout.py");
+static_assert(!BULK || ROW_BYTES % CHUNK == 0, "bulk copies need rows that start on a chunk");
+
+// Where a bulk copy of a span starts in a row.
+inline int first_word(int span) { return span * SPAN_BYTES / CHUNK * (CHUNK / 4); }
 
 // 16 bytes, of which those past the `left` that exist become zeros: by cp.async, or through registers.
 // cp.async may touch all 16. Compare `left` itself: ptxas 13.0 miscompiles a comparison with its clamped value.
@@ -20,7 +28,7 @@ inline void copy_chunk(void* to, const void* from, int left = 16) {
         copy_async(to, from, max(0, min(16, left)));
     } else if (left < 16) {
 #pragma unroll 1
-        for (int i = 0; i < 8; ++i) ((u16*)to)[i] = 2 * i < left ? ((const u16*)from)[i] : 0;
+        for (int i = 0; i < 16; ++i) ((u8*)to)[i] = i < left ? ((const u8*)from)[i] : 0;
     } else if constexpr (CP_ASYNC) {
         copy_async(to, from, 16);
     } else {
@@ -29,24 +37,26 @@ inline void copy_chunk(void* to, const void* from, int left = 16) {
 }
 
 struct Strip {
-    u64 start;  // of the first row, in bytes
-    int rows;   // that exist from the first on
+    u32 first_row;  // of the whole tensor
+    u64 start;      // the same in bytes
+    int rows;       // that exist from the first on
 
     Strip() = default;
     Strip(int expert, int index)
-        : start((u64(u32(expert)) * ROWS + u32(index * STRIP_ROWS)) * ROW_BYTES),
+        : first_row(u32(expert) * ROWS + index * STRIP_ROWS),
+          start(u64(first_row) * ROW_BYTES),
           rows(expert < 0 ? 0 : ROWS - index * STRIP_ROWS) {}
 
     bool has(int row) const { return ROWS % STRIP_ROWS == 0 || row < rows; }
-    u32 skew() const { return WHOLE_CHUNKS ? 0 : start % 16; }
+    u32 skew() const { return WHOLE_CHUNKS && STRIP_ROWS * ROW_BYTES % 16 == 0 ? 0 : start % 16; }
 
     // Lines of missing rows keep what they held: their sums are never stored. Past the end of a row come zeros.
-    void fetch(const Problem& p, int slice, u8* lines) const {
+    void fetch(const Problem& p, int span, u8* lines) const {
         // Requests to L2 cost more than idle lanes, so an instruction copies whole lines.
         constexpr int LANES = LINE_CHUNKS <= 8 ? 8 : LINE_CHUNKS <= 16 ? 16 : 32;
         constexpr bool CLIPPED = K % SLICE != 0 || !WHOLE_CHUNKS;
         if (rows <= 0) return;
-        const u32 along = skew() + slice * Format::BYTES, own = u32(lane()) / LANES, chunk = u32(lane()) % LANES;
+        const u32 along = skew() + span * SPAN_BYTES, own = u32(lane()) / LANES, chunk = u32(lane()) % LANES;
         const u64 base = start - skew() + (ALIGNED ? along : 0);
         u8* to = lines + (own * LINE_PITCH + 16 * chunk);
 #pragma unroll
@@ -66,18 +76,23 @@ struct Strip {
         }
     }
 
-    // Eight rows are a multiple of 16 bytes, so a lane's two lines have one skew.
-    void open(int slice, const u8* lines, Format& upper, Format& lower) const {
-        const int line_skew = ALIGNED ? 0 : (skew() + quad() * ROW_BYTES + slice * Format::BYTES) % 16;
-        upper.open(lines + quad() * LINE_PITCH, line_skew);
-        lower.open(lines + (quad() + 8) * LINE_PITCH, line_skew);
+    // Slice `within` of a span.
+    void open(int span, int within, const u8* lines, Format& upper, Format& lower) const {
+        const auto open_line = [&](Format& format, int line, int row) {
+            const u32 line_skew = GRAIN == CHUNK ? 0 : (skew() + row * ROW_BYTES + span * SPAN_BYTES) % CHUNK;
+            const u32 at = line_skew + within * Format::BYTES;
+            format.open(lines + line * LINE_PITCH + at / CHUNK * CHUNK, at % CHUNK);
+        };
+        open_line(upper, quad(), quad());
+        open_line(lower, quad() + 8, FUSED || ROW_BYTES % 2 == 0 ? quad() : quad() + 8);
     }
 };
 
 // Stores one column of a lane's sums.
+template <bool WHOLE_STRIPS = false>
 inline void store_column(const Problem& p, int pair, int strip, float upper, float lower) {
     const int row = strip * STRIP_ROWS + quad();
     float* out = p.out + u64(pair) * ROWS + row;
-    if (row < ROWS) out[0] = FUSED ? swiglu(upper, lower) : upper;
-    if (!FUSED && row + 8 < ROWS) out[8] = lower;
+    if (WHOLE_STRIPS || row < ROWS) out[0] = FUSED ? swiglu(upper, lower) : upper;
+    if (!FUSED && (WHOLE_STRIPS || row + 8 < ROWS)) out[8] = lower;
 }

@@ -1,8 +1,8 @@
 // What the MMVQ kernels share: a team of warps that streams strips past a few columns of activations.
 //
-// A block is (32, TEAM, teams). The warps of a team take a strip's slices in turn. Each has its own ring of
-// STAGES slices, filled by cp.async and running ahead across strips, so they meet only to add up their sums.
-// Dynamic shared memory: the rings, the teams' sums, then what the kernel keeps.
+// A block is (32, TEAM, teams). The warps of a team take a strip's spans in turn. Each has its own ring of
+// STAGES spans, filled by cp.async or bulk copies and running ahead across strips, so they meet only to add up their
+// sums. Dynamic shared memory: the rings, the teams' sums, then what the kernel keeps.
 #pragma once
 #include "strip.cuh"
 
@@ -35,18 +35,44 @@ template <class Locate> class StripStream {
     const Locate locate;
     const int sum_lanes;
     u8* const ring;
-    int stride, end, task_ahead, slice_ahead = team_rank(), stage = 0, round = 0;
+    int stride, end, task_ahead, span_ahead = team_rank(), stage = 0, round = 0;
+    u32 parity = 1;  // of the stage's next phase, once the ring has been filled
     Strip ahead;
 
     void fetch_next() {
         if (task_ahead < end) {
-            if (slice_ahead == team_rank()) ahead = locate(task_ahead);
-            ahead.fetch(p, slice_ahead, ring + stage * STRIP_BYTES);
-            slice_ahead += TEAM;
-            if (slice_ahead >= SLICES) slice_ahead = team_rank(), task_ahead += stride;
+            if (span_ahead == team_rank()) ahead = locate(task_ahead);
+            if constexpr (BULK)
+                fetch_in_bulk(ring + stage * STRIP_BYTES);
+            else
+                ahead.fetch(p, span_ahead, ring + stage * STRIP_BYTES);
+            span_ahead += TEAM;
+            if (span_ahead >= SPANS) span_ahead = team_rank(), task_ahead += stride;
         }
-        commit_copies();
-        stage = stage + 1 == STAGES ? 0 : stage + 1;
+        if (HOLDS_NEXT && task_ahead >= end) let_next_start();  // earlier, its prefetches would delay our loads
+        if constexpr (!BULK) commit_copies();
+        if (++stage == STAGES) stage = 0, parity ^= 1;
+    }
+
+    static u64* landed(int stage) {
+        __shared__ u64 barriers[STREAM_WARPS][STAGES];
+        return &barriers[warp()][stage];
+    }
+
+    void fetch_in_bulk(u8* lines) const {
+        if (lane() > 0) return;
+        arrive_and_expect(landed(stage), ahead.rows > 0 ? STRIP_BYTES : 0);
+        if (ahead.rows <= 0) return;
+        copy_box(lines, p.weights_map, first_word(span_ahead), ahead.first_row, landed(stage));
+        if (FUSED)
+            copy_box(lines + STRIP_BYTES / 2, p.gate_map, first_word(span_ahead), ahead.first_row, landed(stage));
+    }
+
+    void await_span() const {
+        if constexpr (BULK)
+            await_phase(landed(stage), parity);
+        else
+            await_copies<STAGES - 1>(), __syncwarp();
     }
 
     float4* sums() const { return (float4*)(dynamic_shared() + warps() * STAGES * STRIP_BYTES); }
@@ -71,12 +97,33 @@ public:
         : p(p),
           locate(locate),
           sum_lanes(8 * ceil_div(columns, 2)),
-          ring(dynamic_shared() + warp() * STAGES * STRIP_BYTES) {}
+          ring(dynamic_shared() + warp() * STAGES * STRIP_BYTES) {
+        if constexpr (BULK) {
+            if (lane() < STAGES) init_barrier(landed(lane()), 1);
+            if (thread() == 0) prefetch_map(p.weights_map);
+            if (FUSED && thread() == 0) prefetch_map(p.gate_map);
+            fence_async(), __syncwarp();
+        }
+    }
 
     u8* free_memory() const { return (u8*)(sums() + 2 * warps() * sum_lanes); }
 
     // The team's tasks are first, first + step, ... below limit.
     void take(int first, int step, int limit) { task = task_ahead = first, stride = step, end = limit; }
+
+    // Asks L2 for the start of the team's tasks, up to PREFETCH_BYTES a block. That is safe before the wait.
+    void prefetch_tasks() const {
+        if constexpr (PREFETCH_BYTES > 0) {
+            int left = team_rank() + lane() == 0 ? PREFETCH_BYTES / (1 + FUSED) / teams() : 0;
+#pragma unroll 1
+            for (int next = task; next < end && left > 0; next += stride, left -= STRIP_ROWS * ROW_BYTES) {
+                const Strip strip = locate(next);
+                const int bytes = min(left, min(strip.rows, STRIP_ROWS) * ROW_BYTES);
+                prefetch_run(p.weights, strip.start, bytes);
+                if (FUSED) prefetch_run(p.gate, strip.start, bytes);
+            }
+        }
+    }
 
     void start() {
 #pragma unroll 1
@@ -88,27 +135,29 @@ public:
         const Strip strip = locate(task);
         float4 sum = {};
 #pragma unroll 1
-        for (int slice = team_rank(); slice < SLICES; slice += TEAM) {
-            uint4 x[Format::STEPS];
-            const auto load_x = [&] {
-                for (int step = 0; step < Format::STEPS; ++step)
-                    x[step] = columns.halves[32 * slice + position(part(), step)];
-            };
-            if constexpr (Columns::DISTANT) load_x();
-            const float2 scale = columns.scales(slice);
-            await_copies<STAGES - 1>();
-            __syncwarp();
-            if constexpr (!Columns::DISTANT) load_x();
-            Format upper, lower;
-            strip.open(slice, ring + stage * STRIP_BYTES, upper, lower);
-            float4 chains[2] = {};
+        for (int span = team_rank(); span < SPANS; span += TEAM) {
 #pragma unroll
-            for (int step = 0; step < Format::STEPS; ++step)
-                multiply_step(chains[step % 2], operand(upper.decode(step), lower.decode(step)), x[step]);
-            __syncwarp();
-            fetch_next();
-            chains[0] += chains[1];
-            sum += by_columns(chains[0], scale);
+            for (int within = 0; within < SPAN; ++within) {
+                const int slice = SPAN * span + within;
+                uint4 x[Format::STEPS];
+                const auto load_x = [&] {
+                    for (int step = 0; step < Format::STEPS; ++step)
+                        x[step] = columns.halves[32 * slice + position(part(), step)];
+                };
+                if constexpr (Columns::DISTANT) load_x();
+                const float2 scale = columns.scales(slice);
+                if (within == 0) await_span();
+                if constexpr (!Columns::DISTANT) load_x();
+                Format upper, lower;
+                strip.open(span, within, ring + stage * STRIP_BYTES, upper, lower);
+                float4 chains[2] = {};
+#pragma unroll
+                for (int step = 0; step < Format::STEPS; ++step)
+                    multiply_step(chains[step % 2], operand(upper.decode(step), lower.decode(step)), x[step]);
+                if (within == SPAN - 1) __syncwarp(), fetch_next();
+                chains[0] += chains[1];
+                sum += by_columns(chains[0], scale);
+            }
         }
         add_team(sum);
         task += stride;

@@ -11,6 +11,8 @@ constexpr int COLUMN_PITCH = COLUMN_CHUNKS + 1;
 constexpr int STAGE_BYTES = TILE_STRIPS * STRIP_BYTES + COLUMNS * COLUMN_PITCH * 16;
 constexpr int DECODED_STEPS = Format::STEPS < 4 ? Format::STEPS : 4;
 constexpr int ROW_TILES = ceil_div(ROW_STRIPS, TILE_STRIPS);
+static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "TileShape.shared_bytes");
+static_assert(COLUMNS % PRODUCT_COLUMNS == 0 && STAGES >= 2 && SPAN == 1 && WARP * WARPS % COLUMN_CHUNKS == 0);
 
 // Floats need no decoding, so ldmatrix loads both operands, with K in the tensor cores' own order.
 inline Operand float_operand(const u8* lines, int step) {
@@ -19,7 +21,7 @@ inline Operand float_operand(const u8* lines, int step) {
 }
 
 inline uint4 eight_columns(const uint4* lines, int step) {
-    if constexpr (Format::INTERLEAVED) return lines[quad() * COLUMN_PITCH + position(part(), step)];
+    if constexpr (Format::QUANTIZED) return lines[quad() * COLUMN_PITCH + position(part(), step)];
     return load_matrices(lines + lane() % 8 * COLUMN_PITCH + lane() / 8 + 4 * step);
 }
 
@@ -55,14 +57,14 @@ class Tile {
 
     void multiply_slice(int slice, int stage) {
         Format upper[STRIPS], lower[STRIPS];
-        for (int s = 0; s < STRIPS; ++s) own[s].open(slice, strip_lines(stage, s), upper[s], lower[s]);
+        for (int s = 0; s < STRIPS; ++s) own[s].open(slice, 0, strip_lines(stage, s), upper[s], lower[s]);
 #pragma unroll
         for (int first = 0; first < Format::STEPS; first += DECODED_STEPS) {
             Operand decoded[DECODED_STEPS][STRIPS];
 #pragma unroll
             for (int i = 0; i < DECODED_STEPS; ++i)
                 for (int s = 0; s < STRIPS; ++s) {
-                    if constexpr (Format::INTERLEAVED)
+                    if constexpr (Format::QUANTIZED)
                         decoded[i][s] = operand(upper[s].decode(first + i), lower[s].decode(first + i));
                     else
                         decoded[i][s] = float_operand(strip_lines(stage, s), first + i);

@@ -8,3 +8,33 @@ struct TileList {
     int* pairs;        // [tile][COLUMNS]
     float4* partials;  // stream-k: [block][the sums of a tile]
 };
+static_assert(sizeof(TileList) == TILE_LIST_BYTES, "TileList in launches.py");
+
+// The pairs in each of the fewest tiles of `columns` that hold `count`, spread evenly in eights.
+inline int per_tile(int count, int columns) {
+    return count ? ceil_div(count, 8 * ceil_div(count, columns)) * 8 : columns;
+}
+
+// Numbers the items of a shard's experts. An item is one column tile by one row tile.
+template <int ROW_TILES> class TileOrder {
+    static constexpr int BAND = 8;
+    int first_tile, tiles;
+
+public:
+    TileOrder(int first_tile, int tiles) : first_tile(first_tile), tiles(tiles) {}
+
+    TileOrder(const TileList& list, int first_expert, int end_expert, bool skip_if_empty) {
+        const int2 first = list.before[first_expert], end = list.before[end_expert];
+        first_tile = first.x, tiles = skip_if_empty && first.y == end.y ? 0 : end.x - first.x;
+    }
+
+    int items() const { return tiles * ROW_TILES; }
+
+    // Its column tile and row tile. The former varies fastest within a band, so that an expert's tiles find its
+    // weights in L2.
+    uint2 place(u32 item) const {
+        const u32 band = item / (BAND * ROW_TILES), within = item % (BAND * ROW_TILES);
+        const u32 across = min(BAND, tiles - int(band) * BAND);
+        return {first_tile + band * BAND + within % across, within / across};
+    }
+};

@@ -1,31 +1,22 @@
-// How the work on listed tiles is laid out and shared. An item is one column tile by one row tile, of the experts in a
-// shard.
+// How the work on listed tiles is shared among the blocks.
 #pragma once
 #include "tile.cuh"
 #include "tile_list.cuh"
 
-class Work {
-    static constexpr int BAND = 8;
+class Work : public TileOrder<ROW_TILES> {
     const Problem& p;
     const TileList& list;
-    int first_tile, tiles;
 
 public:
     Work(const Problem& p, const TileList& list, int first_expert, int end_expert, bool skip_if_empty)
-        : p(p), list(list) {
-        const int2 first = list.before[first_expert], end = list.before[end_expert];
-        first_tile = first.x, tiles = skip_if_empty && first.y == end.y ? 0 : end.x - first.x;
-    }
-
-    int items() const { return tiles * ROW_TILES; }
+        : TileOrder(list, first_expert, end_expert, skip_if_empty), p(p), list(list) {}
 
     // Stream-k gives every block an equal run of all items' slices. This is where one begins.
     long long start_of(int block) const { return (long long)items() * SLICES * block / gridDim.x; }
 
-    // Holds a barrier. Column tiles vary fastest within a band, so that those of one expert find its weights in L2.
+    // Holds a barrier.
     Tile open(u32 item, Columns& columns) const {
-        const u32 band = item / (BAND * ROW_TILES), within = item % (BAND * ROW_TILES);
-        const u32 across = min(BAND, tiles - int(band) * BAND), index = first_tile + band * BAND + within % across;
+        const auto [index, row_tile] = place(item);
         const int2 tile = list.tiles[index];
 #pragma unroll 1
         for (int column = thread(); column < COLUMNS; column += 32 * WARPS) {
@@ -33,7 +24,7 @@ public:
             columns.pair[column] = pair, columns.input[column] = p.input_of(pair);
         }
         __syncthreads();
-        return Tile(p, columns, tile.y, tile.x, within / across);
+        return Tile(p, columns, tile.y, tile.x, row_tile);
     }
 
     void do_whole(int item, Columns& columns) const {

@@ -10,11 +10,22 @@ from pathlib import Path
 
 import numpy as np
 
+from moetrace.instrumented import contract
 from moetrace.instrumented.matmul.checks import checked
-from moetrace.instrumented.matmul.launches import structures
+from moetrace.instrumented.matmul.launches import TensorMap, structures
 
 HERE = Path(__file__).parent
-_FLAGS = ["-std=c++20", "-O1", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]
+_FLAGS = [
+    "-std=c++20",
+    "-O1",
+    "-w",
+    "-Wno-psabi",
+    "-shared",
+    "-fPIC",
+    "-fno-gnu-unique",
+    "-fno-strict-aliasing",
+    "-U_FORTIFY_SOURCE",
+]
 _FLAGS += ["-mf16c"] * (platform.machine() == "x86_64")
 
 
@@ -24,6 +35,11 @@ def emulate(node, schedule, operands):
     arrays |= {name: _guarded(array) for name, array in vars(operands).items() if array is not None}
     arrays["out"] = _guarded(np.full((node.width, node.top_k, node.rows), np.nan, np.float32))
     problem, tiles = structures(checked(node), {name: array.ctypes.data for name, array in arrays.items()})
+    if box := schedule.box:
+        matrix = (node.n_experts * node.rows, checked(node).row_bytes, box.line_bytes, box.rows, box.swizzled)
+        problem.weights_map, problem.gate_map = (
+            TensorMap.from_buffer((ctypes.c_uint64 * 16)(at or 0, *matrix)) for at in (problem.weights, problem.gate)
+        )
     for launch in schedule.launches:
         arguments, shared = launch.arguments(problem, tiles), _guarded(np.zeros(launch.shared_bytes, np.uint8))
         _library(launch.source).launch(
@@ -48,7 +64,9 @@ def _guarded(array):
 
 @cache
 def _library(source):
-    macros = [f"-D{name}={value}" for name, value in (*source.defines, ("KERNEL_FILE", f'"{source.file}"'))]
+    macros = [
+        f"-D{name}={value}" for name, value in (*contract.MACROS, *source.defines, ("KERNEL_FILE", f'"{source.file}"'))
+    ]
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")
         subprocess.run(["g++", *_FLAGS, *macros, f"-I{HERE}", HERE / "main.cpp", "-o", library], check=True)

@@ -42,6 +42,7 @@ static dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
+inline unsigned max(unsigned a, unsigned b) { return a > b ? a : b; }
 
 namespace cpu {
 constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 16;
@@ -65,6 +66,10 @@ inline void require(bool holds, const char* what) {
     if (!holds) fprintf(stderr, "emulated kernel: %s\n", what), abort();
 }
 
+inline void yield() {
+    if (!_setjmp(fibers[current].resume)) _longjmp(scheduler, 1);
+}
+
 // `needed` is a reference because threads that have returned no longer count.
 inline void wait_at(Barrier& barrier, const int& needed) {
     const int generation = barrier.generation;
@@ -72,8 +77,8 @@ inline void wait_at(Barrier& barrier, const int& needed) {
     while (barrier.generation == generation) {
         if (barrier.arrived >= needed)
             barrier = {0, generation + 1};
-        else if (!_setjmp(fibers[current].resume))
-            _longjmp(scheduler, 1);
+        else
+            yield();
     }
     progressed = true;
 }
@@ -130,9 +135,14 @@ static void run_block() {
     }
 }
 
+template <class T> T copy_of(const void* unaligned) {
+    T value;
+    return memcpy(&value, unaligned, sizeof value), value;
+}
+
 template <class... Parameters, size_t... I>
 void call(void (*entry)(Parameters...), void** arguments, std::index_sequence<I...>) {
-    entry(*static_cast<Parameters*>(arguments[I])...);
+    entry(copy_of<Parameters>(arguments[I])...);
 }
 
 template <class... Parameters>

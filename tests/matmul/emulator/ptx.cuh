@@ -7,9 +7,16 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
+struct alignas(64) TensorMap {
+    const u8* data;
+    u64 rows, row_bytes, line_bytes, box_rows, swizzled, unused[10];
+};
+
 inline u8* dynamic_shared() { return cpu::shared_memory; }
-inline void await_inputs() {}
+inline void let_next_start() {}
+inline void await_inputs(bool = false) {}
 inline void prefetch(const void*) {}
+inline int load_early(const int* from) { return *from ^ (blockIdx.x & 1); }  // half of the blocks guess wrong
 inline void named_barrier(int id, int threads) {
     cpu::require(id < 16, "no such barrier"), cpu::wait_at(cpu::block_barriers[id], threads);
 }
@@ -19,6 +26,7 @@ struct Copy {
     void* to;
     const void* from;
     int size, group;
+    void land() const { memcpy(memset(to, 0, 16), from, size); }
 };
 static std::vector<Copy> pending_copies[cpu::MAX_THREADS];
 static int committed_groups[cpu::MAX_THREADS];
@@ -34,8 +42,7 @@ inline void commit_copies() { ++committed_groups[cpu::current]; }
 template <int PENDING> void await_copies() {
     std::erase_if(pending_copies[cpu::current], [](const Copy& copy) {
         if (copy.group >= committed_groups[cpu::current] - PENDING) return false;
-        memcpy(memset(copy.to, 0, 16), copy.from, copy.size);
-        return true;
+        return copy.land(), true;
     });
 }
 

@@ -1,7 +1,6 @@
 // The parts of a MoE layer around its expert matmuls. All tensors are float32, with the token first.
 
-constexpr int WARP = 32;
-constexpr int MAX_EXPERTS = 1024;
+static_assert(WARP == 32 && MAX_EXPERTS <= 1024, "a thread for each expert, in one block");
 constexpr float LOWEST = -3.0e38f;
 
 // Every thread gets the sum, added in a fixed order so that runs repeat exactly. One call per kernel.

@@ -1,0 +1,106 @@
+// The three jobs of the wgmma kernel's loading warps. Each runs as far ahead as its ring lets it.
+#pragma once
+#include "pipeline.cuh"
+#include "tile_list.cuh"
+
+constexpr int ITEM_ROWS = GROUPS * GROUP_ROWS;
+using ItemOrder = TileOrder<ceil_div(ROWS, ITEM_ROWS)>;
+
+// While the helper lists the tiles, DRAM would be idle. The guess is that each expert has one.
+inline void prefetch_first_item(const Problem& p, int first_expert, int end_expert) {
+    const ItemOrder order(first_expert, end_expert - first_expert);
+    if (blockIdx.x >= order.items()) return;
+    const auto [expert, row_tile] = order.place(blockIdx.x);
+    const int row = row_tile * ITEM_ROWS, bytes = min(ITEM_ROWS, ROWS - row) * ROW_BYTES;
+    prefetch_run(p.weights, (u64(expert) * ROWS + row) * ROW_BYTES, min(PREFETCH_BYTES, bytes));
+}
+
+// The blocks take the items in turn. If the last turn would leave most of them idle, they share its items by rows.
+inline void list_items(const Problem& p, const TileList& list, const ItemOrder& order, Pipeline::Items ring) {
+    const int blocks = gridDim.x, last_turn = order.items() % blocks, whole = order.items() - last_turn;
+#pragma unroll 1
+    for (int turn = 0; turn < order.items(); turn += blocks) {
+        const u32 shares = turn < whole ? 1 : min(GROUPS, blocks / last_turn), share = blockIdx.x % shares;
+        const int number = turn + blockIdx.x / shares;
+        if (number >= order.items()) break;
+        const auto [index, row_tile] = order.place(number);
+        const int first_group = GROUPS * share / shares, first_row = (row_tile * GROUPS + first_group) * GROUP_ROWS;
+        if (first_row >= ROWS) break;
+        const int2 tile = list.tiles[index];
+        constexpr int TURNS = ceil_div(COLUMNS, WARP);
+        const auto column = [](int turn) { return min(WARP * turn + lane(), COLUMNS - 1); };
+        int pairs[TURNS];
+        float scales[TURNS];
+        for (int i = 0; i < TURNS; ++i) pairs[i] = list.pairs[index * COLUMNS + column(i)];
+        for (int i = 0; i < TURNS; ++i) scales[i] = p.scales[p.input_of(pairs[i])];
+        Item& item = ring.await_empty();
+        for (int i = 0; i < TURNS; ++i) {
+            (&item.inputs[i][lane() % 8].x)[lane() / 8] = p.input_of(pairs[i]);
+            if (const int at = WARP * i + lane(); at < COLUMNS) item.pair[at] = pairs[i], item.scale[at] = scales[i];
+        }
+        if (lane() == 0) {
+            item.expert = tile.x, item.count = tile.y, item.first_row = first_row;
+            item.groups = min(GROUPS * (share + 1) / shares - first_group, ceil_div(ROWS - first_row, GROUP_ROWS));
+        }
+        arrive(ring.filled());
+        ring.advance();
+    }
+    Item& end = ring.await_empty();
+    if (lane() == 0) end.groups = 0;
+    arrive(ring.filled());
+}
+
+// BULK: a box for each warpgroup. Otherwise strip by strip, which needs no alignment.
+inline void copy_weights(const Problem& p, const Item& item, int rank, Pipeline::Spans& ring) {
+    const int expert = item.expert, first_row = item.first_row, groups = item.groups;
+#pragma unroll 1
+    for (int span = 0; span < SPANS; ++span, ring.advance()) {
+        Span& stage = ring.await_empty();
+        if constexpr (!BULK) {
+#pragma unroll 1
+            for (int strip = rank; strip < groups * GROUP_WARPS; strip += WEIGHT_WARPS)
+                Strip(expert, first_row / STRIP_LINES + strip).fetch(p, span, (u8*)&stage + strip * STRIP_BYTES);
+            arrive_after_copies(ring.filled());
+            if constexpr (!WHOLE_CHUNKS) arrive(ring.filled());  // a row's end comes by ordinary stores
+        } else if (lane() == 0) {
+            arrive_and_expect(ring.filled(), groups * GROUP_BYTES);
+#pragma unroll 1
+            for (int group = 0; group < groups; ++group)
+                copy_box(stage.of_group[group], p.weights_map, first_word(span),
+                         expert * ROWS + first_row + group * GROUP_ROWS, ring.filled());
+        }
+        __syncwarp();
+    }
+}
+
+// A token's activations are stored once for all its experts, so they are gathered by cp.async. Eight lanes take every
+// eighth column. These few warps must keep up with all the tensor cores, so a copy costs them two instructions: wide
+// items are copied in whole sixteens, and the inputs come four at a time and a turn ahead.
+inline void gather_columns(const Problem& p, const Item& item, int rank, Pipeline::Pieces& ring) {
+    constexpr int LINES = GATHER_WARPS * WARP / ATOM_CHUNKS, FOURS = ceil_div(COLUMNS, WARP);
+    const u32 own = rank * WARP + lane(), chunk = own % ATOM_CHUNKS, first_line = own / ATOM_CHUNKS;
+    const int count = uniform(item.count);
+    const u8* of_piece = (const u8*)(p.halves + chunk);
+#pragma unroll 1
+    for (int piece = 0; piece < PIECES; ++piece, of_piece += PIECE_ATOMS * ATOM_BYTES, ring.advance()) {
+#pragma unroll
+        for (int turn = 0; turn < 8 / LINES; ++turn) {
+            const u32 line = first_line + LINES * turn;
+            int4 next = item.inputs[0][line];
+            uint4* const to = &(turn ? ring.current() : ring.await_empty()).atoms[0][line][chunk ^ line];
+#pragma unroll
+            for (int four = 0; four < FOURS; ++four) {
+                if (four > 0 && WARP * four >= count) break;
+                const u32 inputs[] = {u32(next.x), u32(next.y), u32(next.z), u32(next.w)};
+                if (four + 1 < FOURS) next = item.inputs[four + 1][line];
+                for (int i = 0, column = WARP * four; i < 4 && column < COLUMNS; ++i, column += 8) {
+                    const u8* from = of_piece + u64(inputs[i]) * (PADDED_CHUNKS * CHUNK);
+                    if (COLUMNS > 16 ? i >= 2 && WARP * four + 16 >= count : column + line >= count) break;
+                    for (int atom = 0; atom < PIECE_ATOMS; ++atom)
+                        copy_async(to + (atom * COLUMNS + column) * ATOM_CHUNKS, from + atom * ATOM_BYTES, CHUNK);
+                }
+            }
+        }
+        arrive_after_copies(ring.filled());
+    }
+}

@@ -1,0 +1,114 @@
+// A multiplying warpgroup of the wgmma kernel: 64 rows of an item by all its columns.
+// Quantized weights are decoded into registers, a batch of steps at a time, while the tensor cores work on the one
+// before.
+#pragma once
+#include <wgmma.cuh>
+
+#include "pipeline.cuh"
+
+constexpr int BATCH = GROUPS > 2 ? 1 : 2;  // fewer warps need more products under way, and have the registers
+constexpr int SPAN_SLICES = SPAN;
+constexpr int PIECE_STEPS = 2 * PIECE_ATOMS;
+
+class Products {
+    const Problem& p;
+    const int group;
+    Pipeline::Spans spans;
+    Pipeline::Pieces pieces;
+
+    const Piece& await_piece() {
+        const Piece& piece = pieces.await_full();
+        fence_async();
+        return piece;
+    }
+
+    // A batch stays under way until the next has begun, so a piece is released a batch late. A slice's last batch is
+    // awaited: with products under way across the loop's end, ptxas would put a wait behind every one.
+    template <int N> void multiply_decoded(const Strip& strip, float4 (&sums)[N / 8]) {
+#pragma unroll SPAN_SLICES
+        for (int slice = 0; slice < SLICES; ++slice) {
+            Format upper, lower;
+            const u32 within = u32(slice) % SPAN;
+            const Span& span = within ? spans.current() : spans.await_full();
+            strip.open(u32(slice) / SPAN, within, span.of_group[group] + threadIdx.y * STRIP_BYTES, upper, lower);
+            u32 columns;
+#pragma unroll
+            for (int step = 0; step < Format::STEPS; step += BATCH) {
+                const bool last = step + BATCH == Format::STEPS;
+                Operand rows[BATCH];
+                for (int i = 0; i < BATCH; ++i) {
+                    rows[i] = operand(upper.decode(step + i), lower.decode(step + i));
+                    pin(rows[i].first), pin(rows[i].second);
+                }
+                if (last && within == SPAN - 1) spans.advance(), spans.release();
+                if (step % PIECE_STEPS == 0) columns = swizzled(&await_piece());
+                begin_products();
+                for (int i = 0; i < BATCH; ++i) {
+                    const int own = (step + i) % PIECE_STEPS;
+                    const u32 at = columns + own / 2 * COLUMNS * ATOM_CHUNKS + own % 2 * 4;
+                    wgmma<N>(sums, rows[i].first, at), wgmma<N>(sums, rows[i].second, at + 2);
+                }
+                commit_products();
+                last ? await_products<0>() : await_products<1>();
+                if (step > 0 && step % PIECE_STEPS == 0) pieces.release();
+                if ((step + BATCH) % PIECE_STEPS == 0) pieces.advance();
+            }
+            pieces.release();
+        }
+    }
+
+    template <int N> void multiply_floats(float4 (&sums)[N / 8]) {
+#pragma unroll 1
+        for (int slice = 0; slice < SLICES; ++slice, spans.advance(), pieces.advance()) {
+            const u32 rows = swizzled(spans.await_full().of_group[group]), columns = swizzled(&await_piece());
+            begin_products();
+            for (int i = 0; i < 4; ++i) wgmma<N>(sums, rows + 2 * i, columns + 2 * i);
+            commit_products();
+            await_products<1>();
+            if (slice > 0) spans.release(), pieces.release();
+        }
+        await_products<0>();
+        spans.release(), pieces.release();
+    }
+
+    // With the narrowest wgmma that holds the item's columns. Each width is a copy of the loop.
+    template <int N> void multiply(const Item& item, int count) {
+        constexpr int NARROWER = N - (N > COLUMNS - 40 ? 8 : 32);  // finely where most counts lie
+        if constexpr (NARROWER > 0)
+            if (count <= NARROWER) return multiply<NARROWER>(item, count);
+        const int strip = item.first_row / STRIP_LINES + group * GROUP_WARPS + threadIdx.y;
+        float4 sums[N / 8] = {};
+        for (float4& sum : sums) pin(sum);
+        if constexpr (Format::QUANTIZED)
+            multiply_decoded<N>(Strip(item.expert, strip), sums);
+        else
+            multiply_floats<N>(sums);
+#pragma unroll
+        for (int n = 0; n < N / 8; ++n) {
+            pin(sums[n]);
+            const int column = 8 * n + 2 * part();
+            const int2 pairs = *(const int2*)(item.pair + column);
+            const float4 sum = by_columns(sums[n], *(const float2*)(item.scale + column));
+            if (8 * n < NARROWER || column < count)
+                store_column<ROWS % GROUP_ROWS == 0>(p, pairs.x, strip, sum.x, sum.z);
+            if (8 * n < NARROWER || column + 1 < count)
+                store_column<ROWS % GROUP_ROWS == 0>(p, pairs.y, strip, sum.y, sum.w);
+        }
+    }
+
+    void sit_out() {
+#pragma unroll 1
+        for (int piece = 0; piece < PIECES; ++piece) {
+            if (piece % (PIECES / SPANS) == 0) spans.skip();
+            pieces.skip();
+        }
+    }
+
+public:
+    Products(const Problem& p, Pipeline& pipeline, int group)
+        : p(p), group(group), spans(pipeline.spans()), pieces(pipeline.pieces()) {}
+
+    void take(const Item& item) {
+        group < uniform(item.groups) ? multiply<COLUMNS>(item, uniform(item.count)) : sit_out();
+    }
+};

@@ -1,72 +1,95 @@
-"""Holds a bench file's tuned arm against ggml's fastest build in each cell, as Markdown. Exits 1 on a missed target.
+"""Holds the tuned policy against its targets, and exits 1 on a missed one.
 
-Usage: kernel_targets.py [FILE], where FILE is from `moetrace bench --arms tuned,torch --out FILE` on an H100.
+The folder is one that measure_kernels.sh has filled on an H100; by default, the shipped results.
 """
 
+import argparse
 import sys
 from pathlib import Path
 
 import polars as pl
 from xopen import xopen
 
+from moetrace.render.tables import aligned
+
 HERE = Path(__file__).parent
-SHIPPED = HERE.parent / "app" / "examples" / "results" / "cells.jsonl.xz"
 CELL = ["shape", "type", "width"]
-_FLOAT, _NARROW = pl.col("type") == "f16", pl.col("width") <= 16
+_TYPE, _WIDTH = pl.col("type"), pl.col("width")
+_USUAL = _TYPE.is_in(["q4_K", "q6_K", "q8_0"])
+# The cells, the column whose geometric mean is taken, and its target.
 TARGETS = {
-    "q4_K, q6_K, q8_0 at widths 1-16": (~_FLOAT & _NARROW, 1.25),
-    "q4_K, q6_K, q8_0 at widths 32-512": (~_FLOAT & ~_NARROW, 2.0),
-    "f16 at widths 1-16": (_FLOAT & _NARROW, 1.0),
-    "f16 at widths 32-512": (_FLOAT & ~_NARROW, 1.3),
+    "q4_K, q6_K, q8_0 at widths 1-16": (_USUAL & (_WIDTH <= 16), "of_read_limit", 0.82),
+    "q4_K, q6_K, q8_0 at widths 32-512": (_USUAL & _WIDTH.is_between(32, 512), "of_read_limit", 0.72),
+    "q4_K, q8_0 at widths 1024 and 4096": (_USUAL & (_WIDTH > 512), "against_torch", 1.2),
+    "f16 at widths 1024 and 4096": ((_TYPE == "f16") & (_WIDTH > 512), "against_torch", 0.9),
+    "mxfp4 and iq4_xs": (_TYPE.is_in(["mxfp4", "iq4_xs"]), "against_ggml", 1.3),
 }
-LEAST_OF_ANY_CELL = 0.9
+LEAST_AGAINST_BEFORE = 0.97
 
 
-def cells(path: Path) -> pl.DataFrame:
-    with xopen(path, "rb") as file:
-        rows = pl.read_ndjson(file.read(), infer_schema_length=None)
-    rows = rows.with_columns(us=pl.col("samples_ns").list.median() / 1000)
-    table = pl.read_csv(HERE / "ggml-h100.csv").select(*CELL, ggml_us="us")
-    for arm in ("base", "torch"):
-        times = rows.filter(arm=arm).select(*CELL, pl.col("us").alias(f"{arm}_us"))
-        table = table.join(times, on=CELL, how="left", maintain_order="left")
-    joined = table.join(rows.filter(arm="tuned", routing="uniform"), on=CELL, maintain_order="left")
-    if len(joined) != len(table):
-        sys.exit(f"{path} has the tuned arm of {len(joined)} cells, and the baseline has {len(table)}")
-    return joined.with_columns(speedup=pl.col("ggml_us") / pl.col("us"), fork=pl.col("ggml_us") / pl.col("base_us"))
+def read_rows(*files: Path) -> pl.DataFrame:
+    """The arm `base` is named after its policy."""
+    frames = []
+    for path in files:
+        with xopen(path, "rb") as file:
+            frames.append(pl.read_ndjson(file.read(), infer_schema_length=None).drop_nulls("arm"))
+    policy = pl.col("switches").struct.field("policy")
+    return pl.concat(frames, how="diagonal_relaxed").with_columns(
+        arm=pl.when(arm="base").then(policy).otherwise("arm"), us=pl.col("samples_ns").list.median() / 1000
+    )
 
 
-def print_targets(table: pl.DataFrame) -> bool:
-    print("| Cells | Target | Tuned policy | Fork's policy |\n|---|--:|--:|--:|")
-    both, met = pl.col("speedup", "fork"), True
-    lines = [
-        (name, target, table.filter(rows).select(both.log().mean().exp())) for name, (rows, target) in TARGETS.items()
+def cells(folder: Path) -> pl.DataFrame:
+    """PyTorch has no quantized types, so a cell is held against its bf16 time for the same shape and width."""
+    rows = read_rows(*(file for name in ("cells", "prompts", "types") for file in folder.glob(f"{name}*.jsonl*")))
+    others = (
+        rows.filter(arm="fork").select(*CELL, fork_us="us"),
+        rows.filter(arm="torch").select("shape", "width", torch_us="us"),
+        pl.read_csv(HERE / "ggml-b10547-h100.csv").select(*CELL, ggml_us="us"),
+    )
+    table = rows.filter(arm="tuned")
+    for other in others:
+        table = table.join(other, on=other.columns[:-1], how="left", maintain_order="left")
+    return table.select(
+        *(*CELL, pl.coalesce("variant", "path").alias("kernel"), "us", "fork_us", "torch_us", "ggml_us"),
+        of_read_limit=pl.col("gb_s") / pl.col("read_limit_gb_s"),
+        of_arithmetic_limit=pl.col("tflop_s") / pl.col("arithmetic_limit_tflop_s"),
+        against_torch=pl.col("torch_us") / pl.col("us"),
+        against_ggml=pl.col("ggml_us") / pl.col("us"),
+    )
+
+
+def figures(table: pl.DataFrame, before: Path | None) -> list[tuple[str, str, float, float]]:
+    found = [
+        (name, column, table.filter(rows).select(pl.col(column).log().mean().exp()).item(), target)
+        for name, (rows, column, target) in TARGETS.items()
     ]
-    for name, target, figures in [*lines, ("The worst cell", LEAST_OF_ANY_CELL, table.select(both.min()))]:
-        tuned, fork = figures.row(0)
-        met &= tuned >= target
-        print(f"| {name} | {target:g}x | **{tuned:.2f}x**{' missed' * (tuned < target)} | {fork:.2f}x |")
-    return met
-
-
-def print_cells(table: pl.DataFrame) -> None:
-    for (shape,), rows in table.group_by("shape", maintain_order=True):
-        print(f"\n### {shape}\n")
-        print(
-            "| Type | Width | Path | µs | GB/s | Of read limit | ggml µs | Speed-up | Fork's policy µs | PyTorch µs |"
+    if before:
+        earlier = read_rows(before).filter(arm="tuned").select(*CELL, before_us="us")
+        *cell, ratio = (
+            table.join(earlier, on=CELL).select(*CELL, ratio=pl.col("before_us") / pl.col("us")).sort("ratio").row(0)
         )
-        print("|---|--:|---|" + "--:|" * 7)
-        for row in rows.iter_rows(named=True):
-            torch = "" if row["torch_us"] is None else f"{row['torch_us']:.1f}"
-            print(
-                f"| {row['type']} | {row['width']} | {row['variant'] or row['path']} | {row['us']:.1f} "
-                f"| {row['gb_s']:.0f} | {row['gb_s'] / row['read_limit_gb_s']:.0%} | {row['ggml_us']:.1f} "
-                f"| {row['speedup']:.2f}x | {row['base_us']:.1f} | {torch} |"
-            )
+        found.append((f"the worst cell, {' '.join(map(str, cell))}", "against_before", ratio, LEAST_AGAINST_BEFORE))
+    return found
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default=HERE.parent / "app" / "examples" / "results")
+    parser.add_argument("--before", type=Path, help="an earlier version's `bench --policy tuned` on the same GPU")
+    parser.add_argument("--csv", type=Path, help="write every cell, as in docs/kernel-cells.csv")
+    args = parser.parse_args()
+    table = cells(args.folder)
+    if args.csv:
+        table.write_csv(args.csv, float_precision=3)
+    found = figures(table, args.before)
+    lines = [
+        (name, column.replace("_", " "), f"{figure:.3f}", f"target {target:g}", "missed" * (figure < target))
+        for name, column, figure, target in found
+    ]
+    print(*aligned(lines), sep="\n")
+    return any(figure < target for *_, figure, target in found)
 
 
 if __name__ == "__main__":
-    measured = cells(Path(sys.argv[1]) if sys.argv[1:] else SHIPPED)
-    all_met = print_targets(measured)
-    print_cells(measured)
-    sys.exit(not all_met)
+    sys.exit(main())

@@ -36,6 +36,8 @@ def _summary(frames: Frames, cost: PhaseCost) -> str:
     steady, overall = cost.shares[cost.cause], cost.overall_shares[cost.cause]
     warm = f" ({percent(steady)} once warmed up)" if abs(steady - overall) >= _WORTH_TELLING else ""
     share = f"{percent(overall)} of {their} time{warm}"
+    if overall < steady / 2:  # first use took most of it
+        share = f"{percent(steady)} of {their} time once warmed up"
     match cost.cause:
         case "upload":
             said = f"{wait} for uploads, {share}: {_sent(cost)}"

@@ -62,18 +62,19 @@ def first_screen(explanation: Explanation) -> Screen:
     notices = [n for n in explanation.warnings if n.code not in _SAID_BY_A_LINE and _SAID_BY.get(n.code) not in codes]
     is_part = len(explanation) < len(FEATURES)  # a part was asked for by name, so its unknowns are answers
     lines = tuple(_placement(explanation))
-    others = (
+    others = tuple(
         verdict
         for verdict in explanation
         if FEATURES[verdict.feature] not in {line.label for line in lines}
         and (is_part or (verdict.feature not in _PLACEMENT and _says_something(verdict)))
     )
+    told = {blocker.code for verdict in others for blocker in verdict.blockers}  # with their advice
     return Screen(
         headline=_headline(explanation.run),
         urgent=tuple(sorted((n for n in notices if n.urgent), key=lambda notice: notice.code != "out_of_memory")),
         lines=(*lines, *_bottlenecks(explanation), *_best(explanation)),
-        verdicts=tuple(others),
-        steps=tuple(map(_step, explanation.actions)),
+        verdicts=others,
+        steps=tuple(_step(a) for a in explanation.actions if a.args or a.env or a.drop or a.code not in told),
         closing=_closing(explanation),
         warnings=tuple(notice for notice in notices if not notice.urgent),
     )
@@ -128,9 +129,11 @@ def _placement(explanation: Explanation) -> Iterator[Line]:
 
 
 def _bottlenecks(explanation: Explanation) -> Iterator[Line]:
+    """That the GPU is the limit is no news beside a dormant kernel."""
+    about_kernels = any(v.state in ("partial", "dormant") and v.feature not in _PLACEMENT for v in explanation)
     for phase, label in _PHASES.items():
-        found = (found for found in explanation.bottlenecks if found.phase == phase and found.summary)
-        if first := next(found, None):
+        first = next((found for found in explanation.bottlenecks if found.phase == phase and found.summary), None)
+        if first and not (about_kernels and first.cause == "gpu"):
             yield Line(label, _hedged(first))
 
 

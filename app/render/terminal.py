@@ -60,7 +60,9 @@ def render(explanation: Explanation, style: Style = _PLAIN) -> str:
     if explanation.ruled_out and style.everything:
         suspects = (f"{found.code}: {found.count:,} of {found.of:,}" for found in explanation.ruled_out)
         body += style.labelled("Ruled out", "; ".join(suspects))
-    body += _findings(explanation.findings, _MOST_FINDINGS * (1 if verdicts or screen.lines else 2), style)
+    crowded = screen.steps or any(verdict.state in ("partial", "dormant") for verdict in screen.verdicts)
+    most = _MOST_FINDINGS * (1 if verdicts or screen.lines else 2) - bool(crowded)
+    body += _findings(explanation.findings, most, style)
     warnings = [line for notice in screen.warnings for line in style.labelled(_label(notice), notice.message)]
     if not (body or screen.steps or warnings):
         body = style.labelled("No answer", _why_nothing(explanation))

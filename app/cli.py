@@ -1,6 +1,8 @@
 """The command line. Only the chosen command's module is imported, so that `--help` answers at once."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -23,10 +25,14 @@ COMMANDS = {
     "run": "run a MoE stack on the instrumented kernels (needs a GPU)",
     "bench": "time the instrumented kernels' paths and switches (needs a GPU)",
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 _TAKING_FLAGS = ("--arm", "--args")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the whole process is ours, and collecting among the imports takes a fifth of a short run
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     arguments = _with_flag_values(sys.argv[1:] if argv is None else argv)
     args = _parser(arguments[0] if arguments else None).parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,6 +1,7 @@
 """The readers of a log's lines other than telemetry. A new family of lines is one module and one row."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import polars as pl
@@ -29,6 +30,8 @@ class LineReader(Protocol):
 
 LINE_READERS: tuple[LineReader, ...] = (messages, json_lines, cache_log, moe_cache, signs, startup, probe)
 
+_WORKERS = 2
+
 MARKERS = tuple(dict.fromkeys(marker for reader in LINE_READERS for marker in reader.MARKERS))
 SIGNS = "|".join(f"(?:{reader.SIGNS})" for reader in LINE_READERS)
 SCHEMAS = {name: schema for reader in LINE_READERS for name, schema in reader.SCHEMAS.items()}
@@ -36,7 +39,9 @@ SCHEMAS = {name: schema for reader in LINE_READERS for name, schema in reader.SC
 
 def parse(lines: pl.DataFrame) -> dict[str, pl.DataFrame]:
     marked = ((reader, holding(lines, reader.MARKERS)) for reader in LINE_READERS)
-    return merged(reader.parse(own) for reader, own in marked if own.height)
+    with ThreadPoolExecutor(_WORKERS) as pool:  # a short log's time goes into compiling patterns
+        parts = [pool.submit(reader.parse, own) for reader, own in marked if own.height]
+    return merged(part.result() for part in parts)
 
 
 def merged(parts: Iterable[Mapping[str, pl.DataFrame]]) -> dict[str, pl.DataFrame]:

@@ -2,7 +2,6 @@
 
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import polars as pl
 
 from moetrace.analyses.frames import Frames
@@ -28,6 +27,8 @@ def distinct_experts(frames: Frames, width: float, top_k: int, experts: int) -> 
     seen = routing_widths(frames)
     if seen.height < 2:
         return uniform_experts(width, top_k, experts)
+    import numpy as np  # a run without routing does without it
+
     doublings, counts, wanted = np.log2(seen["width"]), seen["distinct_experts"].to_numpy(), np.log2(max(width, 1))
     if wanted <= doublings[-1]:
         return float(np.interp(wanted, doublings, counts))

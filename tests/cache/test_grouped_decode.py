@@ -104,6 +104,7 @@ def test_reason_2_has_two_meanings(lines, certain, possible):
 
 
 @pytest.mark.parametrize("number", range(3, 16))
+@pytest.mark.slow
 def test_each_group_reason_is_a_code(number):
     name = GROUP_REASONS[number]
     fatal = f"{CERTIFICATE}semantic_group=2 layout=1 domain=0 tensor=blk.7.ffn_up_exps.weight graph={name}({number})"

@@ -62,6 +62,7 @@ WRAPPINGS = {
 
 
 @pytest.mark.parametrize("name", WRAPPINGS)
+@pytest.mark.slow
 def test_wrapped_lines_read_like_clean_ones(clean, name):
     lines = [WRAPPINGS[name](line) for line in LINES]
     assert_frame_equal(counters(read(*lines)), clean)
@@ -166,6 +167,7 @@ def damaged(draw):
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.lists(damaged(), min_size=1, max_size=25))
+@pytest.mark.slow
 def test_damaged_logs_get_verdicts_with_real_lines(lines):
     judged = judge(*lines)
     last = sum(line.count("\n") + 1 for line in lines)

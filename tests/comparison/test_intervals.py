@@ -23,6 +23,7 @@ def run(random, count, noise, time=1.0):
 
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("counts", [(3, 3), (5, 5), (10, 10), (5, 30), (40, 40)])
+@pytest.mark.slow
 def test_equal_arms_raise_at_most_5_percent_false_alarms(noise, counts):
     random = Random(1)
     verdicts = [speedup(*(run(random, count, NOISES[noise]) for count in counts))["verdict"] for _ in range(TRIALS)]

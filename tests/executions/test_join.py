@@ -39,6 +39,7 @@ def written(tmp_path, text):
 
 
 @pytest.mark.parametrize(("first", "last"), [(0, 200), (100, 602), (131, 420), (37, 90), (270, 333)])
+@pytest.mark.slow
 def test_a_trace_that_starts_late_or_ends_early(database, first, last):
     path = database("grouped-on")
     whole = timed(moetrace.load(path), *FACTS, "node", "line")
@@ -59,6 +60,7 @@ def test_a_trace_inside_one_stretch_of_replays_is_called_ambiguous(database):
 
 
 @pytest.mark.parametrize("part", [slice(None, 700), slice(600, None), slice(400, 900)])
+@pytest.mark.slow
 def test_a_log_that_is_shorter_than_the_trace(database, log_text, tmp_path, part):
     path = database("grouped-on")
     lines = log_text("grouped-on").splitlines(keepends=True)[part]
@@ -90,6 +92,7 @@ def test_lost_lines_do_not_shift_the_rest(database, log_text, tmp_path):
         ("mixed-types-flag-true", "graph-level-trace"),
     ],
 )
+@pytest.mark.slow
 def test_different_runs_are_not_joined(capture_folder, log, trace):
     alone = capture_folder(log) / "stderr.log.xz"
     capture = moetrace.load(alone, capture_folder(trace) / "trace.sqlite.xz")
@@ -123,6 +126,7 @@ def interleaved(texts, seed, longest):
 
 
 @pytest.mark.parametrize("longest", [2, 15, 200])
+@pytest.mark.slow
 def test_two_processes_on_one_stderr(database, log_text, tmp_path, longest):
     path, expected = two_processes(database)
     log = written(tmp_path, interleaved([log_text("mixed-types"), log_text("grouped-off-nvtx")], 1, longest))
@@ -174,6 +178,7 @@ def test_one_expert_per_token_is_told_from_dense_work(database, log_text, tmp_pa
 
 
 @pytest.mark.parametrize("nth", [0, 3, 5])
+@pytest.mark.slow
 def test_a_trace_that_starts_between_a_capture_and_its_launch(database, nth):
     path = database("grouped-on")
     whole = moetrace.load(path)
@@ -185,6 +190,7 @@ def test_a_trace_that_starts_between_a_capture_and_its_launch(database, nth):
 
 
 @pytest.mark.parametrize("lines", range(270, 400, 13))
+@pytest.mark.slow
 def test_a_log_that_starts_anywhere_doubles_nothing(database, log_text, tmp_path, lines):
     tail = "".join(log_text("grouped-on").splitlines(keepends=True)[-lines:])
     capture = moetrace.load(database("grouped-on"), written(tmp_path, tail))

@@ -41,6 +41,7 @@ REWRITES = {
 
 @pytest.mark.parametrize("name", ["mixed-types", "graphs-disabled", "f16-layer"])
 @pytest.mark.parametrize("rewrite", REWRITES)
+@pytest.mark.slow
 def test_the_same_executions(loaded, log_text, name, rewrite):
     expected = loaded(log_text(name)).executions.select(OUTCOME)
     capture = loaded(REWRITES[rewrite](log_text(name)))

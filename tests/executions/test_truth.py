@@ -36,6 +36,7 @@ def timed(capture):
 
 
 @pytest.mark.parametrize("name", CAPTURES)
+@pytest.mark.slow
 def test_log_and_trace(capture_folder, name):
     folder = capture_folder(name)
     capture = moetrace.load(folder)

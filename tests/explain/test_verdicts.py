@@ -43,6 +43,7 @@ def blocker(explanation, feature, code):
 
 
 @pytest.mark.parametrize(("name", "expected"), (VERDICTS | WITHOUT_TELEMETRY).items())
+@pytest.mark.slow
 def test_whole_captures(capture_folder, name, expected):
     assert outcome(explained(capture_folder(name))) == expected
 

@@ -31,6 +31,7 @@ def states(explanation):
         ("tokenwise", {GROUPED: "1"}, "graph-level-trace"),
     ],
 )
+@pytest.mark.slow
 def test_a_prediction_equals_the_real_run(capture_folder, base, changes, other, part):
     folder = capture_folder(base)
     prediction = moetrace.whatif(moetrace.load(next(folder.glob(part)) if part else folder), changes)
@@ -58,6 +59,7 @@ def test_a_higher_ceiling_fuses_them(capture_folder):
 
 
 @pytest.mark.parametrize("name", ["f16-layer", "no-telemetry", "upstream-q4km", "graph-churn"])
+@pytest.mark.slow
 def test_a_change_without_effect_predicts_the_capture(capture_folder, name):
     capture = moetrace.load(capture_folder(name))
     prediction = moetrace.whatif(capture, {"GGML_CUDA_GRAPH_STATS": "1"})

@@ -51,6 +51,7 @@ def test_the_input_is_left_as_it_was(database, tmp_path):
         "DROP TABLE CUPTI_ACTIVITY_KIND_KERNEL; ALTER TABLE t RENAME TO CUPTI_ACTIVITY_KIND_KERNEL",
     ],
 )
+@pytest.mark.slow
 def test_other_schemas_give_the_same_executions(database, script):
     path = database("mixed-types")
     expected = moetrace.load(path).executions

@@ -48,6 +48,7 @@ def stats(nsys, name, path):
 
 
 @pytest.mark.parametrize("name", ["grouped-on", "graph-level-trace", "upstream-q4km"])
+@pytest.mark.slow
 def test_kernel_totals(nsys, database, name):
     path = database(name)
     ours = moetrace.load(path).kernels.group_by("name").agg(pl.sum("duration_ns"), pl.len())

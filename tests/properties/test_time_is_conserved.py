@@ -32,6 +32,7 @@ def assert_conserved(capture, trace):
     assert capture.steps["gpu_ns"].sum() <= total
 
 
+@pytest.mark.slow
 def test_with_a_damaged_or_foreign_log(chance, database, log_text, expert_ns, tmp_path):
     name = chance.choice(damage.CAPTURES)
     first, *lines = log_text(name if chance.random() < 0.8 else "grouped-on").splitlines(keepends=True)

@@ -22,6 +22,7 @@ def setup(device=H100, producer=LUCEBOX, **environment):
 
 
 @pytest.mark.parametrize("name", WITH_TELEMETRY)
+@pytest.mark.slow
 def test_every_real_line_is_reproduced(capture_folder, name):
     capture = moetrace.load(capture_folder(name))
     recorded = setup(**dict(capture.settings.select("name", "value").rows()))

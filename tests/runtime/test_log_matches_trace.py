@@ -64,6 +64,7 @@ def test_captured_and_replayed_steps(planted, variant):
 
 
 @pytest.mark.parametrize("name", ALL)
+@pytest.mark.slow
 def test_load_gives_every_execution_its_own_kernel(planted, name):
     capture = moetrace.load(planted / name)
     executions, kernels = capture.executions.lazy().collect(), capture.kernels.lazy().collect()

@@ -42,6 +42,7 @@ def as_the_fork_prints_it(recording, folder):
 
 
 @pytest.mark.parametrize("name", [*DISPATCH, *CACHE])
+@pytest.mark.slow
 def test_the_whole_recording_gives_every_true_code(verdicts, planted, name):
     found = verdicts(planted / name)
     for feature, state, true_codes in truth(name):
@@ -51,6 +52,7 @@ def test_the_whole_recording_gives_every_true_code(verdicts, planted, name):
 
 @pytest.mark.parametrize("name", [name for name in DISPATCH | CACHE if name != "json-lines"])
 @pytest.mark.parametrize("with_trace", [False, True], ids=["log", "log-and-trace"])
+@pytest.mark.slow
 def test_without_our_added_fields(verdicts, planted, tmp_path, name, with_trace):
     as_the_fork_prints_it(planted / name, tmp_path)
     if with_trace:
@@ -59,6 +61,7 @@ def test_without_our_added_fields(verdicts, planted, tmp_path, name, with_trace)
 
 
 @pytest.mark.parametrize("name", [*DISPATCH, *CACHE])
+@pytest.mark.slow
 def test_the_trace_alone_gives_nothing_false(verdicts, planted, name):
     found = verdicts(planted / name / "trace.sqlite")
     for feature, state, true_codes in truth(name):

@@ -60,6 +60,7 @@ def until(condition):
     return found
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_run_leaves_the_same_table(cluster, capture_folder, tmp_path, monkeypatch, cli):
     for name in NAMES:
         shutil.copytree(capture_folder(name), tmp_path / name)

@@ -110,6 +110,7 @@ def test_a_fault_of_ours_stays_with_its_capture(sweep, monkeypatch):
     assert "ZeroDivisionError" in rows.explain_one(rows.Job(str(sweep[0] / "alone.log.xz"), {}, None)).error
 
 
+@pytest.mark.slow
 def test_a_killed_process_costs_no_row(sweep, tmp_path):
     root, result = sweep
     command = [sys.executable, "-m", "moetrace", "survey", "--json", "--jobs", "2", *NAMES]

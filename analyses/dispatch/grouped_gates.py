@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -57,11 +58,17 @@ def failed_gates(decisions: pl.DataFrame, run: Run) -> pl.DataFrame:
     rows = decisions.with_row_index("decision")
     cases = rows.select(_CASE).unique(maintain_order=True)
     proven = {number: _proven(of_run) for (number,), of_run in cases.partition_by("run", as_dict=True).items()}
+
+    @cache  # the runs of one log repeat each other's cases
+    def gates_of(switches: _Proven, *values: object) -> Gates:
+        row: dict[str, Any] = dict(zip(_CASE[1:], values, strict=True))
+        judged = row["variant"] != "grouped" and row["width"] is not None
+        return _gates(_Case(row, node_of(row), switches, run)) if judged else {}
+
     found = [
         (number, code, basis)
-        for number, row in enumerate(cases.iter_rows(named=True))
-        if row["variant"] != "grouped" and row["width"] is not None
-        for code, basis in _gates(_Case(row, node_of(row), proven[row["run"]], run)).items()
+        for number, (of_run, *values) in enumerate(cases.iter_rows())
+        for code, basis in gates_of(proven[of_run], *values).items()
     ]
     gates = pl.DataFrame(found, {"case": pl.UInt32, "code": pl.String, "basis": pl.String}, orient="row")
     numbered = rows.join(cases.with_row_index("case"), on=_CASE, nulls_equal=True, maintain_order="left")

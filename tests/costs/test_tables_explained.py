@@ -182,3 +182,11 @@ def test_a_kernel_summary_is_not_said_to_have_no_kernels(tmp_path, explained):
     path.write_text(f"{header}\n100.0,5000,5,1000.0,1000.0,900,1100,10.0,rms_norm_f32\n")
     for verdict in explained(path)["verdicts"][:2]:
         assert (verdict["state"], verdict["summary"][:20]) == ("unknown", "The summary lists no")
+
+
+@pytest.mark.parametrize(("type_id", "named"), [(12, False), (999, True)])
+def test_a_type_that_no_known_producer_has_is_pointed_out(tmp_path, explained, type_id, named):
+    kernel = f"void mul_mat_vec_q<(ggml_type){type_id}, (int)1, (bool)0, (bool)0, (bool)0>(const void *)"
+    path = tmp_path / "stats.csv"
+    path.write_text(f'Time (%),Total Time (ns),Instances,Name\n100.0,9000,26,"{kernel}"\n')
+    assert bool(found(explained(path), "fork_types")) == named

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.run.gpus import Gpu, on_host
+from moetrace.analyses.run.gpus import Gpu, is_repacked, on_host
 from moetrace.analyses.run.load import Lines, total
 from moetrace.analyses.run.model import Model
 
@@ -57,7 +57,8 @@ class Clues:
         if model.size_mib and not any(line.name.endswith("_Mapped") for line in on_gpu):
             sizes.append(model.size_mib - total(on_gpu))
         if (trial := self.lines.first("host_memory")) and self.lines("fit_end") and not self.lines("fit_target"):
-            sizes += [trial.value] if trial.value and not self.lines("draft") else []
+            repacked = total(line for line in weights if is_repacked(line.name))  # not in the breakdown's Host row
+            sizes += [trial.value + repacked] if trial.value and not self.lines("draft") else []
         return max(0.0, min(sizes) - model.embedding_mib)
 
     @property

@@ -12,6 +12,7 @@ from moetrace.analyses.verdicts import Evidence
 from moetrace.rules.gpu_memory import DRIVER_MIB, usual_mib
 
 _HOST_BUFFER = re.compile(r"CPU|AMX|BLAS|KleidiAI|.*_Host|.*(?:MoE|Cache)", re.IGNORECASE)
+_REPACKED_BUFFER = re.compile(r"REPACK|AARCH64|AMX|KleidiAI", re.IGNORECASE)
 _BUILT_IN = re.compile(
     r"Metal|MTL|GB10|Orin|Iris|UHD|Radeon.* [0-9]{3,4}[MS] Graphics"
     r"|Radeon.* [0-9]{3}M\b|RENOIR|REMBRANDT|PHOENIX|GFX115"
@@ -41,6 +42,10 @@ class Gpu:
 
 def on_host(buffer: str) -> bool:
     return bool(_HOST_BUFFER.match(buffer))
+
+
+def is_repacked(buffer: str) -> bool:
+    return bool(_REPACKED_BUFFER.search(buffer))
 
 
 def read_gpus(frames: Frames, load: Load, cache_mib: Mapping[str, float]) -> tuple[Gpu, ...] | None:

@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 
 from moetrace.analyses.run.clues import CACHE_BUFFER, Clues
-from moetrace.analyses.run.gpus import on_host
+from moetrace.analyses.run.gpus import is_repacked, on_host
 from moetrace.analyses.run.host_experts import Count, ExpertTensor, count_host_experts
 from moetrace.analyses.run.load import total
 from moetrace.analyses.verdicts import Basis, Evidence
@@ -14,14 +14,7 @@ from moetrace.analyses.verdicts import Basis, Evidence
 Memory = Literal["pinned", "mapped", "pageable", "repacked", "cache"]
 
 _LARGEST_EMBEDDINGS_MIB = 4096
-_MEMORY_BY_BUFFER: dict[str, Memory] = {
-    "_Host": "pinned",
-    "_Mapped": "mapped",
-    CACHE_BUFFER: "cache",
-    "REPACK": "repacked",
-    "AARCH64": "repacked",
-    "AMX": "repacked",
-}
+_MEMORY_BY_BUFFER: dict[str, Memory] = {"_Host": "pinned", "_Mapped": "mapped", CACHE_BUFFER: "cache"}
 
 
 @dataclass(frozen=True)
@@ -101,7 +94,8 @@ def _host_mib(clues: Clues, count: Count | None) -> float | None:
     layer, logged = clues.model.layer_experts_mib, clues.host_mib
     if not clues.model.size_mib and any("_Mapped" in line.name for line in clues.lines("weights")):
         return None
-    if count and layer and (logged is None or clues.cpu_blocks):  # whole blocks bring their attention along
+    whole_blocks = clues.cpu_blocks or clues.gpus == ()  # they bring their attention along
+    if count and layer and (logged is None or whole_blocks):
         return min(count.layers * layer, logged or float("inf"))
     return logged
 
@@ -140,4 +134,5 @@ def _memory(clues: Clues, count: Count | None, host_mib: float | None) -> tuple[
 
 
 def _kind(buffer: str) -> Memory:
-    return next((kind for sign, kind in _MEMORY_BY_BUFFER.items() if sign in buffer), "pageable")
+    otherwise: Memory = "repacked" if is_repacked(buffer) else "pageable"
+    return next((kind for sign, kind in _MEMORY_BY_BUFFER.items() if sign in buffer), otherwise)

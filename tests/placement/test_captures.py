@@ -1,6 +1,7 @@
 """Each real log gives the placement that its command asked for, and a first action that fits it."""
 
 import json
+import re
 
 import pytest
 from placement.logs import codes, explained, path, state
@@ -145,3 +146,9 @@ def test_a_healthy_run_is_told_so_in_a_few_lines():
 
 def test_a_quiet_log_names_the_flag_that_shows_more():
     assert "Add -lv 4 " in repr(explained("quiet"))
+
+
+def test_repacked_experts_count_among_those_that_the_cpu_reads():
+    """The memory breakdown's Host row leaves them out. The 12 layers' experts are 4,185 MiB, and 8 of 128 are read."""
+    read_mib = int(re.search(r"reads (\d+) MiB", explained("no-gpu").bottlenecks[1].summary)[1])
+    assert read_mib == pytest.approx(4185 * 8 / 128, rel=0.03)

@@ -86,7 +86,7 @@ def _remedies(run: Run, shortage: _Shortage) -> Iterator[Action]:
     if shortage.kind == "compute":
         copies = run.load.lines.first("pipeline")
         if copies and (copies.value or 0) > 1 and run.placement.some_on_host:
-            cause = f"it is kept {copies.value:.0f} times for pipeline parallelism, host experts included"
+            cause = f"with several GPUs this build keeps that buffer {copies.value:.0f} times, host experts included"
             yield remedy(None, f"Build with `-DGGML_SCHED_MAX_COPIES=1`: {cause}")
             return
         if options.flash_attn is False:

@@ -36,7 +36,7 @@ def speculation(run: Run) -> Conclusions:
     shown = {"--model-draft": run.load.draft, "--spec-type": run.options.spec_type}
     known = tuple(flag for flag, sign in shown.items() if sign and run.has_flag(flag))
     wish = wishes.no_speculation() if run.flags_known else Wish(drop=known or tuple(shown))
-    summary = "too few drafted tokens are accepted to pay for checking them"
+    summary = f"{drafts.rate:.0%} of the drafted tokens are accepted, too few to pay for checking them"
     drop = action(
         run, "drop_speculation", wish, "generation", summary, "derived" if drafts.rate < _SURE_BELOW else "suspected"
     )

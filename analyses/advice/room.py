@@ -51,7 +51,7 @@ def more_experts(frames: Frames, run: Run, experts: Verdict, batch: Wish) -> Ite
                 _CODE, phase="generation", summary=f"Keep the experts of more layers in VRAM: {shares} should fit"
             )
         elif now and room is None and "fit" not in causes:
-            summary = "If VRAM is left, keep the experts of fewer layers on the host. The input does not show it"
+            summary = "Check the free VRAM, which this input does not show, and fill it with the experts of more layers"
             yield Action(_CODE, phase="generation", basis="suspected", summary=summary)
         return
     if run.producer.wrapper:

@@ -14,6 +14,7 @@ from moetrace.rules.producers import UNKNOWN
 _MANY_TRIPS = 4
 _USUAL_RAM_MIB = 16 * 1024
 _SLOWEST_RAM_MIB_S = 6000
+_PRINTED_AFTER_A_LOAD = {"llama-sweep-bench", "llama-batched-bench"}
 
 
 def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:
@@ -79,7 +80,8 @@ def seems_paged(run: Run) -> bool:
 def _to_see_more(frames: Frames, run: Run) -> str | None:
     lines = run.load.lines
     settled = run.placement.host_layers is not None or run.model.dense or run.gpus == ()
-    other_subject = frames.tables.height or frames.decisions.height or run.has("expert_cache") or frames.kernels.height
+    stands_alone = not set(frames.tables["tool"]) <= _PRINTED_AFTER_A_LOAD
+    other_subject = stands_alone or frames.decisions.height or run.has("expert_cache") or frames.kernels.height
     if (
         settled
         or not (run.takes_flags or run.producer.wrapper or run.producer.name == UNKNOWN.name)

@@ -55,8 +55,8 @@ def verdict(frames: Frames, run: Run) -> Verdict:
         )
     old_ik = run.producer.name == IK and (run.producer.build or _IK_OFFLOADS_FUSED_SINCE) < _IK_OFFLOADS_FUSED_SINCE
     if old_ik and run.options.fused_moe:
-        advice = "Builds before May 12, 2025 keep the fused node on the CPU. Update, or leave out `-fmoe`."
-        title = "this build does not offload `-fmoe`'s node"
+        advice = "Update to a build of May 12, 2025 or later, or leave out `-fmoe`."
+        title = "with `-fmoe`, this build keeps the host experts' work on the CPU"
         return Verdict(
             _FEATURE, "unknown", f"probably not: {title}", (Blocker("old_build", "suspected", title, advice),)
         )

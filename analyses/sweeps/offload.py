@@ -21,7 +21,7 @@ Step = tuple[Measurement, Measurement]
 
 _FALL = 0.85  # of the speed at the width before: more than attention costs
 _LEAP = 1.1  # beyond the most that a wider batch can gain by itself
-_IK_REMEDY = ". Since November 2025, ik_llama.cpp does that with -cuda offload-batch-size={}"
+_IK_REMEDY = "since November 2025, ik_llama.cpp does that with `-cuda offload-batch-size={}`"
 _NOT_OF_THE_LINE = ("n_batch", "n_ubatch", "no_op_offload")
 
 
@@ -114,7 +114,8 @@ def _crossover(offloaded: Points, on_cpu: Points, fall: Step | None, run: Run) -
     gains = [gain(on_host, [sent]) for sent, on_host in losing]
     bounds = min(low or 1 for low, _ in gains), max(high or 1 for _, high in gains)
     wish, remedy = _raised_threshold(width or 2 * lost, start, run)
-    summary = f"for batches of {width_of(losing[0][0])} to {lost} tokens, if they stay on the CPU{remedy}"
+    batches = f"batches of {width_of(losing[0][0])} to {lost} tokens on the CPU"
+    summary = f"keeps {batches}, and only those gain" if wish else f"Keep {batches}: {remedy}"
     yield action("raise_offload_threshold", wish, "prompt", bounds, summary, "logged" if measured else "suspected")
 
 
@@ -129,12 +130,12 @@ def _raised_threshold(width: int, start: int, run: Run) -> tuple[wishes.Wish | N
     """ik_llama.cpp's threshold is 32 tokens for each expert, so where it lies gives the model's experts per token."""
     name, build = run.producer.name, run.oldest_build
     if name == IK and start <= DEFAULT_MIN_BATCH:
-        return None, ". Update ik_llama.cpp: since June 2025 it waits for 32 tokens per expert"
+        return None, "update ik_llama.cpp, which does that since June 2025"
     if wish := wishes.offload_from(width, name, build, start, DEFAULT_MIN_BATCH):
         return wish, ""
     if name == IK or start > DEFAULT_MIN_BATCH:
         return None, _IK_REMEDY.format(width * DEFAULT_MIN_BATCH // start)
-    return None, f". From b7671, llama.cpp does that with GGML_OP_OFFLOAD_MIN_BATCH={width}"
+    return None, f"from b7671, llama.cpp does that with `GGML_OP_OFFLOAD_MIN_BATCH={width}`"
 
 
 def _late_start(leap: Step, run: Run) -> Iterator[Finding | Action]:
@@ -147,7 +148,7 @@ def _late_start(leap: Step, run: Run) -> Iterator[Finding | Action]:
     yield Finding("offload_start", text, "suspected", True, {"offload_from_width": start}, (wide.evidence,))
     bounds = wide.tps * below / start / narrow.tps, wide.tps / narrow.tps  # a narrower upload takes no longer
     wish = wishes.offload_from(below, run.producer.name, run.oldest_build, start, DEFAULT_MIN_BATCH)
-    size = max(1, below * DEFAULT_MIN_BATCH // start)
-    remedy = "" if wish else _IK_REMEDY.format(size)
-    summary = f"for batches of about {below} tokens, if they go to the GPU too{remedy}"
+    remedy = _IK_REMEDY.format(max(1, below * DEFAULT_MIN_BATCH // start))
+    batches = f"batches of about {below} tokens to the GPU too"
+    summary = f"sends {batches}, and only those gain" if wish else f"Send {batches}: {remedy}"
     yield action("allow_offload", wish, "prompt", bounds, summary, "suspected")

@@ -74,11 +74,12 @@ def _flat(line: Line) -> Iterator[Finding | Action]:
         yield line.finding("ubatch_gain", text, figures)
         return
     if interleaved:
-        cause, wish, remedy = f"as type {interleaved[0]}", None, f"use a quant that is not {interleaved[0][-3:]}"
+        cause, wish, remedy = f"as type {interleaved[0]}", None, f"Use a quant that is not {interleaved[0][-3:]}"
         if not repack_stops_offload(Options(), IK, interleaved[0]):
-            remedy = f"update ik_llama.cpp, which offloads {interleaved[0]} since June 2025"
+            remedy = f"Update ik_llama.cpp, which offloads {interleaved[0]} since June 2025"
     else:
-        cause, wish, remedy = "repacked by -rtr", wishes.Wish(drop=("--run-time-repack",)), "drop -rtr"
+        cause, wish = "repacked by -rtr", wishes.Wish(drop=("--run-time-repack",))
+        remedy = "long prompts then run on the GPU"
     text += f" Experts in host memory, {cause}, are probably never sent to the GPU."
     yield line.finding("ubatch_gain", text, figures, "suspected")
     if line.leading:

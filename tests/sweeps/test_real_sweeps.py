@@ -105,6 +105,14 @@ def test_sweep_bench_gives_the_cost_of_context(public):
     assert not answer.actions
 
 
+@pytest.mark.parametrize(
+    ("table", "asked"),
+    [("cases/placement/stock-sweep-cpu-fa-on.md", True), ("captures/host-experts/sweeps/ncmoe.md", False)],
+)
+def test_the_log_above_a_table_is_asked_for_only_where_the_tool_prints_one(shared, table, asked):
+    assert ("partial_log" in [notice.code for notice in explain(shared / table).warnings]) == asked
+
+
 def test_two_pasted_sweep_bench_tables_are_ranked_empty_and_full(shared, tmp_path):
     texts = ((shared / f"cases/placement/stock-sweep-cpu-fa-{state}.md").read_text() for state in ("on", "off"))
     (tmp_path / "both.md").write_text("\n".join(texts))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
 from moetrace.analyses.run.gpus import on_host
+from moetrace.analyses.sweeps.measurements import BATCHED_BENCH, SWEEP_BENCH
 from moetrace.analyses.verdicts import Finding, Notice, Verdict
 from moetrace.analyses.wording import size
 from moetrace.rules.flags import Override
@@ -14,7 +15,7 @@ from moetrace.rules.producers import UNKNOWN
 _MANY_TRIPS = 4
 _USUAL_RAM_MIB = 16 * 1024
 _SLOWEST_RAM_MIB_S = 6000
-_PRINTED_AFTER_A_LOAD = {"llama-sweep-bench", "llama-batched-bench"}
+_PRINTED_AFTER_A_LOAD = {SWEEP_BENCH, BATCHED_BENCH}
 
 
 def notices(frames: Frames, run: Run, experts: Verdict) -> Iterator[Notice]:

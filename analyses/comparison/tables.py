@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from moetrace.analyses.benchmark_rows import parameters_of, steady_samples, varying_names
 from moetrace.analyses.comparison.arms import Row, Timing, Timings
-from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, parts_of
+from moetrace.analyses.sweeps.measurements import parts_of
+from moetrace.rules.benchmark_tools import SWEEP_BENCH
 
 
 def table_timings(tables: Sequence[Sequence[Row]]) -> list[Timings]:

@@ -8,6 +8,7 @@ from moetrace.analyses.frames import Frames
 from moetrace.analyses.sweeps import has_answer
 from moetrace.analyses.verdicts import Conclusions, Evidence, Finding, Notice, Verdict
 from moetrace.analyses.wording import counted, duration, listed, percent
+from moetrace.rules.benchmark_tools import BATCHED_BENCH, LLAMA_BENCH, SWEEP_BENCH
 from moetrace.rules.ggml_types import TYPES
 from moetrace.rules.models import runs_cuda_code
 
@@ -15,9 +16,9 @@ UNCHANGED = 0.02  # a ratio of two printed means within this of 1
 
 _MODEL_SCOPE = "the whole model's time per step, but not the path taken, CUDA graphs or where the time goes"
 _SCOPES = {
-    "llama-bench": _MODEL_SCOPE + "; only small pp tests (-p 2,4,8) reach the widths of batched decode",
-    "llama-batched-bench": _MODEL_SCOPE + "; each figure is one sample, warm-up included",
-    "llama-sweep-bench": "speed against context length, but not the path taken, CUDA graphs or width cliffs",
+    LLAMA_BENCH: _MODEL_SCOPE + "; only small pp tests (-p 2,4,8) reach the widths of batched decode",
+    BATCHED_BENCH: _MODEL_SCOPE + "; each figure is one sample, warm-up included",
+    SWEEP_BENCH: "speed against context length, but not the path taken, CUDA graphs or width cliffs",
     "compare-llama-bench": "two builds' mean speeds, but no error bars and not the path taken",
     "test-backend-ops": "one operation's time with warm caches, but not the path taken or its share in a model",
     "moetrace bench": "the time of each path of the instrumented kernels, but not llama.cpp's",

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run import Run
 from moetrace.analyses.run.gpus import on_host
-from moetrace.analyses.sweeps.measurements import BATCHED_BENCH, SWEEP_BENCH
 from moetrace.analyses.verdicts import Finding, Notice, Verdict
 from moetrace.analyses.wording import size
+from moetrace.rules.benchmark_tools import BATCHED_BENCH, SWEEP_BENCH
 from moetrace.rules.flags import Override
 from moetrace.rules.flags.table import IK
 from moetrace.rules.producers import UNKNOWN

@@ -18,8 +18,9 @@ from moetrace.analyses.run import Run, read_run
 from moetrace.analyses.run.gpus import on_host
 from moetrace.analyses.run.load import total
 from moetrace.analyses.run.speeds import Speed
-from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, measurements
+from moetrace.analyses.sweeps.measurements import measurements
 from moetrace.analyses.verdicts import Phase
+from moetrace.rules.benchmark_tools import SWEEP_BENCH
 from moetrace.rules.flags import ALL_LAYERS, CpuMoe, Options, Override
 from moetrace.rules.flags.table import IK
 from moetrace.rules.flags.wishes import numbers_pattern

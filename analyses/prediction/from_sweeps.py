@@ -9,8 +9,9 @@ from moetrace.analyses.prediction import shape
 from moetrace.analyses.prediction.baselines import PLAIN, Baseline, Result, Test
 from moetrace.analyses.prediction.configs import Config
 from moetrace.analyses.prediction.costs.work import PHASES, Work
-from moetrace.analyses.sweeps.measurements import LLAMA_BENCH, SWEEP_BENCH, Measurement
+from moetrace.analyses.sweeps.measurements import Measurement
 from moetrace.analyses.sweeps.spelling import FLAGS
+from moetrace.rules.benchmark_tools import LLAMA_BENCH, SWEEP_BENCH
 from moetrace.rules.flags import ALL_LAYERS, BY_SPELLING, Options, options_of
 from moetrace.rules.flags.table import LLAMA
 

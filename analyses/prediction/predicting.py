@@ -16,7 +16,8 @@ from moetrace.analyses.prediction.from_sweeps import read_sweeps
 from moetrace.analyses.prediction.memory import growth_mib
 from moetrace.analyses.prediction.speeds import Pool, Speedup
 from moetrace.analyses.run import read_run
-from moetrace.analyses.sweeps.measurements import SWEEP_BENCH, measurements
+from moetrace.analyses.sweeps.measurements import measurements
+from moetrace.rules.benchmark_tools import SWEEP_BENCH
 from moetrace.rules.flags import Options
 from moetrace.rules.flags.wishes import Wish
 from moetrace.rules.gpu_memory import SPARE_MIB

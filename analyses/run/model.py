@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.run.load import Lines
+from moetrace.rules.benchmark_tools import LLAMA_BENCH
 
 _MIB = 2**20
 _UNITS = {"MiB": 1, "GiB": 1024, "K": 1e3, "M": 1e6, "B": 1e9, "T": 1e12}
@@ -82,7 +83,7 @@ def read_model(frames: Frames, lines: Lines) -> Model:
     dense_lead, step = figures.get("n_layer_dense_lead", 0), figures.get("interleave_moe_layer_step") or 1
     running = (n_layers or 0) - figures.get("nextn_predict_layers", 0)
     named = frames.benchmarks["model"].drop_nulls().unique()
-    benchmarked = named[0] if len(named) == 1 and frames.benchmarks["tool"][0] == "llama-bench" else None
+    benchmarked = named[0] if len(named) == 1 and frames.benchmarks["tool"][0] == LLAMA_BENCH else None
     file = lines.first("model_file", "load")
     stem = re.sub(r"(-[0-9]{5}-of-[0-9]{5})?\.gguf$", "", file.text) if file and file.text.endswith(".gguf") else None
     return Model(

@@ -6,6 +6,7 @@ import polars as pl
 
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Evidence
+from moetrace.rules.benchmark_tools import LLAMA_BENCH, SWEEP_BENCH
 
 _KIND, _VALUE, _OF = pl.col("kind"), pl.col("value"), pl.col("of")
 
@@ -73,7 +74,7 @@ def read_speeds(frames: Frames, span: pl.Expr) -> Speeds:
 def _states_one_speed() -> pl.Expr:
     """sweep-bench's rows differ only in depth. Those of llama-bench count where a phase has only one."""
     alone = pl.len().over(pl.col("test").str.head(2)).max() == 1
-    return pl.col("tool").str.contains("sweep") | ((pl.col("tool") == "llama-bench") & alone)
+    return (pl.col("tool") == SWEEP_BENCH) | ((pl.col("tool") == LLAMA_BENCH) & alone)
 
 
 def _speed(rows: pl.DataFrame) -> Speed | None:

@@ -7,9 +7,10 @@ import polars as pl
 
 from moetrace.analyses.benchmark_rows import Row
 from moetrace.analyses.frames import Frames
-from moetrace.analyses.sweeps.measurements import LLAMA_BENCH, Measurement, measurements
+from moetrace.analyses.sweeps.measurements import Measurement, measurements
 from moetrace.analyses.sweeps.ranking import Sweep, in_order, leaders, sweeps_of
 from moetrace.analyses.sweeps.spelling import name_of
+from moetrace.rules.benchmark_tools import LLAMA_BENCH
 
 SCHEMA = pl.Schema(
     {

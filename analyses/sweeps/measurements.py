@@ -11,8 +11,7 @@ import polars as pl
 from moetrace.analyses.benchmark_rows import Row, apart_by_table, parameters_of
 from moetrace.analyses.frames import Frames
 from moetrace.analyses.verdicts import Evidence, Phase
-
-LLAMA_BENCH, SWEEP_BENCH, BATCHED_BENCH = "llama-bench", "llama-sweep-bench", "llama-batched-bench"
+from moetrace.rules.benchmark_tools import BATCHED_BENCH, LLAMA_BENCH, SWEEP_BENCH
 
 Value = int | float | str | bool
 Settings = dict[str, Value]

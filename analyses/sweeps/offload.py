@@ -6,11 +6,12 @@ from math import ceil
 
 from moetrace.analyses.run import Run
 from moetrace.analyses.sweeps.lines import Figures, action, gain
-from moetrace.analyses.sweeps.measurements import LLAMA_BENCH, Measurement
+from moetrace.analyses.sweeps.measurements import Measurement
 from moetrace.analyses.sweeps.ranking import beats, fastest, fastest_by, grouped, width_of
 from moetrace.analyses.verdicts import Action, Finding
 from moetrace.analyses.wording import rate
 from moetrace.rules import models
+from moetrace.rules.benchmark_tools import LLAMA_BENCH
 from moetrace.rules.flags import wishes
 from moetrace.rules.flags.table import IK, LLAMA
 from moetrace.rules.ggml_types import is_quantized

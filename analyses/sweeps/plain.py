@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from moetrace.analyses.sweeps.measurements import LLAMA_BENCH, Measurement
+from moetrace.analyses.sweeps.measurements import Measurement
 from moetrace.analyses.sweeps.ranking import fastest, grouped
 from moetrace.analyses.verdicts import Finding
 from moetrace.analyses.wording import listed, rate
+from moetrace.rules.benchmark_tools import LLAMA_BENCH
 
 
 def conclusions(measured: Sequence[Measurement]) -> Iterator[Finding]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from math import hypot
 
 from moetrace.analyses.benchmark_rows import varying_names
-from moetrace.analyses.sweeps.measurements import BATCHED_BENCH, SWEEP_BENCH, Measurement, Settings, Value
+from moetrace.analyses.sweeps.measurements import Measurement, Settings, Value
 from moetrace.analyses.sweeps.spelling import spelled
 from moetrace.analyses.verdicts import Best, Phase
+from moetrace.rules.benchmark_tools import BATCHED_BENCH, SWEEP_BENCH
 from moetrace.rules.offload import DEFAULT_MIN_BATCH
 
 RUN_TO_RUN = 0.02  # of a speed: a printed deviation does not show how the next process differs

@@ -8,6 +8,7 @@ from moetrace.parsers.tables.lines import Lines
 from moetrace.parsers.tables.numbers import Numbers
 from moetrace.parsers.tables.parameters import parameter_list
 from moetrace.parsers.tables.records import Record, Row, Table
+from moetrace.rules.benchmark_tools import BATCHED_BENCH, SWEEP_BENCH
 
 _JSON_KEYS = {"b": "pl", "s_pp_t/s": "speed_pp", "s_tg_t/s": "speed_tg"}
 _RESULTS = frozenset({"pp", "tg", "pl", "n_kv", "t_pp", "speed_pp", "t_tg", "speed_tg", "t", "speed"})
@@ -42,7 +43,7 @@ def from_json(records: list[Record], unread_lines: list[int], file: str) -> Tabl
 
 
 def _tool(batched: bool) -> str:
-    return "llama-batched-bench" if batched else "llama-sweep-bench"
+    return BATCHED_BENCH if batched else SWEEP_BENCH
 
 
 def _rows(fields: Mapping[str, object], settings: Mapping[str, object], numbers: Numbers, line: int) -> list[Row]:

@@ -9,8 +9,7 @@ from moetrace.parsers.tables.lines import Lines
 from moetrace.parsers.tables.numbers import Numbers
 from moetrace.parsers.tables.parameters import canonical, parameter_list, text_of
 from moetrace.parsers.tables.records import Record, Row, Table
-
-TOOL = "llama-bench"
+from moetrace.rules.benchmark_tools import LLAMA_BENCH
 
 # Markdown leaves out a column whose value is the default.
 _DEFAULT_BATCHES = {"n_batch": 2048, "n_ubatch": 512}
@@ -45,7 +44,7 @@ def from_markdown(grid: Grid, lines: Lines) -> Table | None:
         row = row_of_test(record, numbers, numbers.positive(mean, record.line))
         return [row | build | {"rate_stddev": numbers.optional(spread[0], record.line) if spread else None}]
 
-    return Table(TOOL, "benchmarks", grid.line, unread_lines=grid.unread_lines).filled(records, convert)
+    return Table(LLAMA_BENCH, "benchmarks", grid.line, unread_lines=grid.unread_lines).filled(records, convert)
 
 
 def row_of_test(record: Record, numbers: Numbers, rate: float) -> Row:
@@ -62,7 +61,7 @@ def from_csv(grid: Grid, lines: Lines) -> Table | None:
     if not grid.has("avg_ts", "n_prompt", "n_gen"):
         return None
     numbers = grid.numbers(lines.file, "avg_ts", "stddev_ts", "avg_ns", "stddev_ns")
-    table = Table(TOOL, "benchmarks", grid.line, unread_lines=grid.unread_lines)
+    table = Table(LLAMA_BENCH, "benchmarks", grid.line, unread_lines=grid.unread_lines)
     return table.filled(grid.records, lambda record: [_full_row(record, numbers)])
 
 
@@ -70,7 +69,7 @@ def from_json(records: list[Record], unread_lines: list[int], file: str) -> Tabl
     records = [record for record in records if {"avg_ts", "avg_ns", "samples_ns"} & record.fields.keys()]
     if not records:
         return None
-    table = Table(TOOL, "benchmarks", records[0].line, unread_lines=unread_lines)
+    table = Table(LLAMA_BENCH, "benchmarks", records[0].line, unread_lines=unread_lines)
     return table.filled(records, lambda record: [_full_row(record, Numbers(file))])
 
 
@@ -88,7 +87,7 @@ def from_sql(lines: Lines) -> Table | None:
         return [_full_row(Record(record.line, fields), Numbers(lines.file))]
 
     records = [Record(line, {"text": text}) for line, text in statements]
-    return Table(TOOL, "benchmarks", records[0].line).filled(records, convert)
+    return Table(LLAMA_BENCH, "benchmarks", records[0].line).filled(records, convert)
 
 
 def _full_row(record: Record, numbers: Numbers) -> Row:

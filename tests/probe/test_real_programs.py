@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 
@@ -8,6 +9,12 @@ import moetrace
 from moetrace.parsers.nsys.program import find_nsys
 
 EXPERT_BYTES = 3 * 256 * 128 * 34 // 32  # gate, up and down in q8_0
+# b9222 exits while its logging thread is still printing. Pausing the log waits for that thread.
+FINISH_THE_LOG = """
+__attribute__((weak)) void *main_log(void) __asm__("_Z15common_log_mainv");
+__attribute__((weak)) void pause_log(void *) __asm__("_Z16common_log_pauseP10common_log");
+__attribute__((destructor)) static void finish(void) { if (pause_log) pause_log(main_log()); }
+"""
 
 
 @pytest.mark.parametrize("option", ["--probe", "--routing"])
@@ -47,10 +54,12 @@ def test_reports_passes_experts_and_routes(record, llama, tiny_moe, tmp_path):
 
 
 @pytest.mark.parametrize("ubatch", [1, 8])
-def test_routing_equals_what_llama_cpp_itself_shows(record, llama, tiny_moe, tmp_path, ubatch):
+def test_routing_equals_what_llama_cpp_itself_shows(record, compiled, llama, tiny_moe, tmp_path, ubatch):
     """llama-eval-callback stops the graph at each tensor and prints it, in a run without the probe."""
     flags = ["-m", tiny_moe.path, "-p", "a b", "-t", 1, "-c", 1024, "-ub", ubatch]
-    shown = subprocess.run([llama.program("eval-callback"), *map(str, flags)], capture_output=True, text=True).stdout
+    command = [llama.program("eval-callback"), *map(str, flags)]
+    whole_log = os.environ | {"LD_PRELOAD": str(compiled("finish.so", FINISH_THE_LOG, "-shared", "-fPIC"))}
+    shown = subprocess.run(command, capture_output=True, text=True, env=whole_log).stdout
     tables = re.findall(r"ffn_moe_topk-([012]) = .*\n((?:[^=]*\n)+?) *sum =", shown)
     expected = sorted((int(layer), [int(id) for id in re.findall(r"(\d+)\.0+", ids)]) for layer, ids in tables)
     record("--routing", *llama.completion(tiny_moe, "-ub", ubatch, prompt="a b", tokens=1))

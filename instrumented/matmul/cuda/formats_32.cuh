@@ -54,11 +54,11 @@ struct q5_0 : NibbleBlocks<22, 1> {
 struct iq4_nl : NibbleBlocks<18> {
     static constexpr bool INTERLEAVED = false;
 
-    // Four nibbles to their levels plus 128. A byte permutation looks up eight entries, so it takes two and a choice.
+    // Four nibbles to their levels plus 128. The first eight levels are negative, and the rest positive.
     static u32 levels(u32 nibbles) {
-        const u32 low = __byte_perm(0x3f2d1801, 0x766a5d4f, nibbles & 0x7777);
-        const u32 high = __byte_perm(0xa6998d81, 0xf1d9c5b5, nibbles & 0x7777);
-        return __byte_perm(low, high, and_or(nibbles >> 1, 0x4444, 0x3210));
+        const u32 below_zero = look_up(0x4153687f, 0x0a162331, nibbles);
+        const u32 above_zero = look_up(0x26190d01, 0x71594535, nibbles ^ 0x8888);
+        return 0x80808080 + above_zero - below_zero;
     }
 
     uint4 decode(int step) const { return decode(step, {word(step, 0), word(step, 1)}); }

@@ -79,6 +79,13 @@ inline u32 and_or(u32 a, u32 mask, u32 bits) {
     return r;
 }
 
+// For each of four nibbles, that byte of the eight in a and b. Nibbles from 8 on give zero, if all bytes are below 128.
+inline u32 look_up(u32 a, u32 b, u32 nibbles) {
+    u32 r;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(nibbles));
+    return r;
+}
+
 inline u32 sub2(u32 a, u32 b) {
     u32 r;
     asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));

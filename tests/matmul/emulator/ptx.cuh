@@ -50,6 +50,10 @@ inline uint4 load_streaming(const void* from) {
     return cpu::require(u64(from) % 16 == 0, "misaligned load"), *(const uint4*)from;
 }
 inline u32 and_or(u32 a, u32 mask, u32 bits) { return (a & mask) | bits; }
+inline u32 look_up(u32 a, u32 b, u32 nibbles) {
+    cpu::require(((a | b) & 0x80808080) == 0, "a table entry above 127");
+    return __byte_perm(a, b, nibbles) & __byte_perm(~0u, 0, nibbles >> 1 & 0x4444);
+}
 inline u32 twice(u32 pair, int which) { return (pair >> 16 * which & 0xffff) * 0x10001; }
 
 inline float2 unpack(u32 pair) {

@@ -76,7 +76,7 @@ def figures(table: pl.DataFrame, before: Path | None) -> list[tuple[str, str, fl
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", default=HERE.parent / "app" / "examples" / "results")
-    parser.add_argument("--before", type=Path, help="an earlier version's `bench --policy tuned` on the same GPU")
+    parser.add_argument("--before", type=Path, help="an earlier version's cells.jsonl: same GPU, same arms")
     parser.add_argument("--csv", type=Path, help="write every cell, as in docs/kernel-cells.csv")
     args = parser.parse_args()
     table = cells(args.folder)

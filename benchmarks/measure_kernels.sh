@@ -13,6 +13,7 @@ bench cells --arms tuned,torch
 bench prompts --policy tuned --types q4_K,q8_0,f16 --widths 1024,4096 --arms torch
 bench types-mxfp4 --shapes 2880x2880x32x4 --types mxfp4 --widths 1,3,6,12,24,64,256,2048 --arms tuned
 bench types-iq4_xs --shapes 4096x1408x128x8 --types iq4_xs --widths 1,3,6,12,24,64,256,2048 --arms tuned
+bench prefetch --policy tuned --types q4_K,q6_K,q8_0 --widths 1,2,4,8,16 --arms no-prefetch
 bench hopper --policy tuned --shapes qwen3-30b-up,mixtral-up --types q4_K --widths 1,2,16,128,1024 \
     --arms no-wgmma,no-bulk-copies,no-prefetch,no-overlap
 bench variants --shapes qwen3-30b-up --types q4_K,q6_K,q8_0 --widths 2,4,8,16 --arms moe,tokenwise,generic,mmq,overlap

@@ -1,6 +1,7 @@
 """A configuration that was measured, and which of several such a question starts from."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -87,6 +88,15 @@ class Baseline:
         )
         agree = all(mine[name] == theirs[name] for name in mine.keys() & theirs.keys())
         return agree and same_model(self.config.shape, other.config.shape)
+
+    def may_have_gpu(self, name: str) -> bool:
+        """A table lists all its GPUs in one name, and the probe's lines lose a name's punctuation."""
+        own = [gpu.description for gpu in self.gpus or ()] or [self.gpu_name]
+        return any(not one or _letters_and_digits(name) in _letters_and_digits(one) for one in own)
+
+
+def _letters_and_digits(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)
 
 
 def _log_noise(seconds: float) -> float:

@@ -1,7 +1,7 @@
 """The whole answer to a question about flags: speeds, memory, what patterns match, and flags for a budget."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from moetrace.analyses.prediction import budget, cautions, patterns
@@ -135,11 +135,15 @@ def _budget(
     return Budget(vram_mib, budget.margin_mib(pool), prompt_tokens, generated, tuple(candidates)), choices[0].config
 
 
-def _left_out(predictor: Predictor, pool: Pool) -> list[Notice]:
+def _left_out(predictor: Predictor, pool: Pool) -> Iterator[Notice]:
     used = {one.file for one in pool.members}
     files = dict.fromkeys(one.file for one in predictor.baselines if one.results and one.file not in used)
     cause = f"its placement is unknown, or its model, machine or other flags are not those of {pool.base.file}"
-    return [Notice("runs_left_out", f"Not used: {listed(files)}, as {cause}.")] if files else []
+    if files:
+        yield Notice("runs_left_out", f"Not used: {listed(files)}, as {cause}.")
+    for file, gpu in predictor.links.join(pool.links, on="device", how="anti").select("file", "device").rows():
+        cause = f"it is of another GPU ({gpu}). Run moetrace bench --link on the machine of {pool.base.file}"
+        yield Notice("link_left_out", f"Not used: {file}, as {cause}.")
 
 
 def _described(config: Config) -> str:

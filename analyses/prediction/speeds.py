@@ -48,10 +48,11 @@ class Speed:
 
 
 class Pool:
-    """A baseline, and the others that ran on the same machine and model."""
+    """A baseline, the others that ran on the same machine and model, and the links measured to its GPUs."""
 
     def __init__(self, base: Baseline, baselines: Sequence[Baseline], links: pl.DataFrame) -> None:
-        self.base, self.links = base, links
+        self.base = base
+        self.links = links.filter(pl.Series([base.may_have_gpu(name) for name in links["device"]], dtype=pl.Boolean))
         pooled = [one for one in baselines if one.pools_with(base)]
         self.members = [one for one in pooled if not one.config.host.hidden or base.config.host.hidden]
 

@@ -80,6 +80,24 @@ def test_one_log_gives_a_wide_range_and_a_link_or_a_second_log_narrows_it(whatif
     assert "the measured link" in linked["rests_on"]
 
 
+@pytest.mark.parametrize(
+    ("run", "device", "used"),
+    [
+        ("cpu-experts", "NVIDIA GeForce RTX 4090", False),
+        ("cpu-experts", "NVIDIA H100 80GB HBM3", True),
+        ("two-devices", "NVIDIA H100 80GB HBM3", True),
+    ],
+)
+def test_a_link_counts_only_for_a_run_on_its_gpu(whatif, given, tmp_path, run, device, used):
+    link = tmp_path / "link.json"
+    link.write_text(
+        json.dumps({"moetrace_link": 1, "device": device, "pageable_bytes_s": 16e9, "pinned_bytes_s": 25e9})
+    )
+    alone, linked = (whatif(given(run), *more, "--args", "--load-mode none") for more in ([], [link]))
+    assert (linked["speeds"] != alone["speeds"]) is used
+    assert (device in linked["warnings"].get("link_left_out", "")) is not used
+
+
 @pytest.mark.slow
 def test_a_trace_narrows_a_gain_and_bounds_it(shared, given):
     traced, logged = (

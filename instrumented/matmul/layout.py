@@ -19,6 +19,11 @@ def slices(node: SizedNode, steps: int = FULL_STEPS) -> int:
     return ceil_div(node.k, STEP * steps)
 
 
+def has_half_tail(node: SizedNode) -> bool:
+    """Whether the last slice of a quantized row is at most half full."""
+    return node.quantized and slices(node, FULL_STEPS // 2) % 2 == 1
+
+
 def strips(node: SizedNode) -> int:
     return ceil_div(node.rows, strip_rows(node))
 

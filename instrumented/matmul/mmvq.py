@@ -6,11 +6,10 @@ from moetrace.instrumented.matmul.checks import SizedNode
 from moetrace.instrumented.matmul.launches import Box, Launch, Schedule, source
 from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, line_pitch, slices, strip_rows, strips
 from moetrace.instrumented.matmul.options import Options
-from moetrace.instrumented.matmul.stream_shape import StreamShape, run_length
+from moetrace.instrumented.matmul.stream_shape import LONG_RUN, StreamShape, run_length
 
 _PREFETCH_BYTES = 64 * 1024  # of a block: what DRAM delivers between two kernels
 _LONGEST_PREFETCHED_RUN = 512  # slices; beyond, the start is too small a part
-_LONG_RUN = 128  # slices; from here on, long bursts gain more than they delay the first product
 
 
 def schedule(node: SizedNode, variant: str, options: Options, gpu: Gpu, shape: StreamShape) -> Schedule:
@@ -29,7 +28,7 @@ def schedule(node: SizedNode, variant: str, options: Options, gpu: Gpu, shape: S
     defines |= {"SPAN": shape.span, "BULK": shape.bulk, "PREFETCH_BYTES": _PREFETCH_BYTES * prefetches}
     defines["HOLDS_NEXT"] = prefetches and shape.resident(node, gpu) > 1
     defines["READ_ONCE"] = bool(shape.bulk and shape.columns and shape.team * shape.span >= slices(node))
-    burst = 256 if run > _LONG_RUN else 128
+    burst = 256 if run > LONG_RUN else 128
     box = Box(line_pitch(node, span=shape.span, bulk=True), strip_rows(node), burst=burst) if shape.bulk else None
     numbers = (shape.columns, shape.group.bit_length() - 1) if variant == "grouped" else ()
     block = (WARP, shape.team, shape.teams)

@@ -26,11 +26,15 @@ _BARRIER_BYTES = 16  # of a stage
 _MOST_STAGES = 8
 _LONG_K = 4096
 _FOUR_BITS = 144  # bytes of a slice, with its scales
+_LONGEST_STAGGERED = 544  # bytes of a span
 
 
 @dataclass(frozen=True)
 class PipelineShape:
-    """`groups` warpgroups by `columns` pairs. The rings hold `stages` spans of weights and `piece_stages` pieces."""
+    """`groups` warpgroups by `columns` pairs. The rings hold `stages` spans of weights and `piece_stages` pieces.
+
+    If `staggered`, a stage of weights is one warpgroup's.
+    """
 
     groups: int
     columns: int
@@ -39,6 +43,7 @@ class PipelineShape:
     stages: int
     piece_stages: int
     bulk: bool = False
+    staggered: bool = False
 
     def pitch(self, node: SizedNode) -> int:
         return line_pitch(node, span=self.span, bulk=self.bulk) if node.quantized else ATOM_BYTES
@@ -47,7 +52,7 @@ class PipelineShape:
         """As pipeline.cuh divides it."""
         rings = (
             (self.piece_stages, self.piece_atoms * self.columns * ATOM_BYTES),
-            (self.stages, self.groups * GROUP_ROWS * self.pitch(node)),
+            (self.stages, (1 if self.staggered else self.groups) * GROUP_ROWS * self.pitch(node)),
             (ITEM_STAGES, 16 + 4 * WARP * ceil_div(self.columns, WARP) + 8 * self.columns),
         )
         return sum(stages * (size + _BARRIER_BYTES) for stages, size in rings)
@@ -80,16 +85,26 @@ def _candidates(node: SizedNode, columns: int, *, bulk: bool) -> Iterator[Pipeli
     elif node.k < _LONG_K and columns > FEW and node.row_bytes % CHUNK and not bulk:  # one warp is left to gather
         yield from (PipelineShape(4, columns, 1, 2, stages, 3) for stages in depths)
     else:
-        for groups, span in (*_tall_items(node, columns, bulk=bulk), (2, long_span(node)), (2, 1)):
+        yield from _staggered(node, columns) if bulk else ()
+        for groups, span in (*_tall_items(node, columns, bulk=bulk), (2, long_span(node))):
             yield from (PipelineShape(groups, columns, span, 4, stages, 2) for stages in depths)
+        yield from (PipelineShape(2, columns, 1, 4, stages, pieces) for pieces in (3, 2) for stages in depths)
+
+
+def _staggered(node: SizedNode, columns: int) -> list[PipelineShape]:
+    """Warpgroups that take turns fill each other's pauses. A deeper ring would only hold up the activations."""
+    span = long_span(node)
+    tall = columns > FEW and slice_bytes(node) <= _FOUR_BITS  # the most to decode and gather for a byte
+    if span == 1 or span * slice_bytes(node) > _LONGEST_STAGGERED or (tall and node.row_bytes % CHUNK):
+        return []
+    groups, depths = (4, (6, 5)) if tall else (2, (5, 4))
+    return [PipelineShape(groups, columns, span, 4, stages, 3, staggered=True) for stages in depths]
 
 
 def _tall_items(node: SizedNode, columns: int, *, bulk: bool) -> list[tuple[int, int]]:
     """The warpgroups and span of a narrow item, where more than two warpgroups pay."""
-    if columns > FEW:
-        if bulk and node.row_bytes % CHUNK:
-            return [(4, 1)]
-        return [(4, long_span(node))] * (node.k >= _LONG_K)
-    # Four-bit weights have the most to decode for a byte, and two warpgroups cannot catch up after the sorting.
-    dense = bulk and slice_bytes(node) <= _FOUR_BITS and node.k < _LONG_K and long_span(node) == 2
-    return [(3, 2)] * (dense and node.rows % (3 * GROUP_ROWS) == 0)
+    if columns <= FEW:
+        return []
+    if bulk and node.row_bytes % CHUNK:
+        return [(4, 1)]
+    return [(4, long_span(node))] * (node.k >= _LONG_K)

@@ -14,8 +14,12 @@ from moetrace.rules.errors import MoetraceError
 
 _STATIC_BYTES = GROUPING_BYTES + 1024  # with what the driver keeps of each block
 _SHORT_RUN = 64  # slices on a multiprocessor; up to here, starting more warps costs more than they save
+LONG_RUN = 128  # slices; from here on, DRAM's pace counts for more than the first and last products
 _TEAM_SUM = 0.45  # the time of adding up a team's sums, in slices
 _SHORT_K = 3072
+_FEWER_WARPS = 12
+_ENOUGH_BYTES = 100 * 1024  # under way to a multiprocessor; more only wait longer
+_WHOLE_TEAMS = (1, 2, 3, 4, 5, 7, 8)  # sizes that use nearly all of a block's warps
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,10 @@ class StreamShape:
 
     def shared_bytes(self, node: SizedNode) -> int:
         """As strip_stream.cuh and shared_columns.cuh divide it."""
-        of_warp = self.stages * strip_bytes(node, span=self.span, bulk=self.bulk) + 256 * ceil_div(
-            max(self.columns, 1), 2
-        )
+        ring = self.stages * strip_bytes(node, span=self.span, bulk=self.bulk)
+        sums = 256 * ceil_div(max(self.columns, 1), 2)
         columns = 32 * slices(node) + self.columns * (512 * slices(node) + 16) if self.columns else 0
-        return self.team * self.teams * of_warp + columns
+        return self.team * self.teams * (ring + sums) + columns
 
     def resident(self, node: SizedNode, gpu: Gpu) -> int:
         """The blocks that fit on a multiprocessor."""
@@ -63,25 +66,45 @@ def run_length(node: SizedNode, variant: str, gpu: Gpu) -> float:
 def _candidates(node: SizedNode, variant: str, options: Options, gpu: Gpu) -> Iterator[StreamShape]:
     """The best first, then ones that need less shared memory."""
     run, bulk = run_length(node, variant, gpu), bool(options.bulk_copies)
+    tasks = run / slices(node)
     roomy = [(16, 2, 1), (8, 2, 1)] if run > _SHORT_RUN else [(8, 2, 1)]  # warps, stages and span
     if options.policy == "tuned" and gpu.cc == HOPPER_CC and variant in ("single", "grouped"):
-        roomy.insert(0, _tuned_ring(node, options, run))
+        if bulk and run > LONG_RUN:
+            yield from _whole_row_shapes(node, variant)
+        roomy[:0] = _tuned_rings(node, options, run)
     for least_stages, rings in ((2, roomy), (1, [(8, 1, 1), (4, 1, 1)])):
         if variant == "moe":
             most_team = max(1, min(8, slices(node), STREAM_WARPS // node.width))
             team = ceil_div(slices(node), ceil_div(slices(node), most_team))
             yield StreamShape(team, node.width, least_stages, bulk=bulk)
         for (columns, group), (warps, stages, span) in product(_columns_and_groups(node, variant), rings):
-            to_fit = warps if run > _SHORT_RUN else min(warps, 8)  # in a short run, more teams beat larger ones
-            for team in _teams_by_speed(node, run / slices(node), to_fit, span, grouped=variant == "grouped")[:1]:
-                yield StreamShape(team, warps // team, stages, columns, group, span, bulk)
+            # In a short run, more teams beat larger ones.
+            to_fit = warps if run > _SHORT_RUN or span > 1 else min(warps, 8)
+            for team in _teams_by_speed(node, tasks, to_fit, span, grouped=variant == "grouped")[:1]:
+                teams = min(warps // team, ceil(tasks)) if variant == "single" else warps // team
+                yield StreamShape(team, teams, stages, columns, group, span, bulk)
 
 
-def _tuned_ring(node: SizedNode, options: Options, run: float) -> tuple[int, int, int]:
-    """The shortest runs are asked for whole, by a block that leaves room for the next kernel's."""
+def _whole_row_shapes(node: SizedNode, variant: str) -> list[StreamShape]:
+    """DRAM is fastest when a team asks for much of each row at once. That is worth more than room for two groups."""
+    span = long_span(node)
+    spans = slices(node) // span
+    team = max(size for size in _WHOLE_TEAMS if spans % size == 0)
+    if span == 1 or team == 1 < spans:
+        return []
+    crowded = STREAM_WARPS * strip_bytes(node, span=span, bulk=True) > _ENOUGH_BYTES
+    teams = (_FEWER_WARPS if crowded and _FEWER_WARPS % team == 0 else STREAM_WARPS) // team
+    choices = _columns_and_groups(node, variant)
+    largest = max(group for _, group in choices)
+    return [StreamShape(team, teams, 1, columns, group, span, True) for columns, group in choices if group == largest]
+
+
+def _tuned_rings(node: SizedNode, options: Options, run: float) -> list[tuple[int, int, int]]:
+    """The shortest runs are asked for whole, by a block that leaves room for the next kernel's if that prefetches."""
+    span = long_span(node) if options.bulk_copies else 1
     if run <= _SHORT_RUN / 2:
-        return 8, 3, 1
-    return (16, 1, long_span(node)) if run > _SHORT_RUN and options.bulk_copies and long_span(node) > 1 else (16, 2, 1)
+        return [(8, 3, 1) if options.prefetch or span == 1 else (_FEWER_WARPS, 1, span)]
+    return [(16, 1, span), (_FEWER_WARPS, 1, span)] if run > _SHORT_RUN and span > 1 else [(16, 2, 1)]
 
 
 def _columns_and_groups(node: SizedNode, variant: str) -> list[tuple[int, int]]:

@@ -33,7 +33,8 @@ class TileListing:
         listers, block = min(_MOST_LISTERS, ceil_div(node.pairs, _RUN)), (WARP, SMALL_BLOCK_WARPS // rows, rows)
         kernel = source("quantize_bin", node, COLUMNS=self._columns, ROW_WARPS=block[1], **of_both)
         grid = (listers + ceil_div(node.inputs, rows), 1, 1)
-        return Launch(kernel, grid, block, 12 * node.n_experts, (listers, self._min_tiles), takes_tiles=True)
+        bins_bytes = 16 * (node.n_experts + WARP)
+        return Launch(kernel, grid, block, bins_bytes, (listers, self._min_tiles), takes_tiles=True)
 
     def scratch(self) -> dict[str, int]:
         node, tiles = self._node, self.most_tiles(self._node.n_experts)

@@ -49,6 +49,9 @@ def _ways():
         yield variant, Way(types, widths, Options(variant=variant))
         yield f"{variant}_fused", Way(types, widths, Options(variant=variant), fused=True)
         yield f"{variant}_no_cp_async", Way(("q4_K", "q6_K"), widths, Options(variant=variant, cp_async=False))
+    for variant in ("single", "grouped"):
+        options = Options(policy="tuned", variant=variant, prefetch=False)
+        yield f"{variant}_tuned_no_prefetch", Way(("q4_K", "q6_K"), variants[variant], options)
     unskipped = {"skip_empty_tiles": False, "skip_empty_shards": False}
     for name, switches in {
         "stream_k": {},

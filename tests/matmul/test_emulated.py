@@ -62,6 +62,9 @@ def run(way, node, operands):
         ("grouped_tuned", "q6_K", bundled_node, 9),
         ("grouped_tuned", "q8_0", bundled_node, 9),
         ("mmq_wgmma", "mxfp4", bundled_node, 9),
+        ("grouped_tuned_no_prefetch", "q4_K", bundled_node, 2),
+        ("mmq_wgmma", "q6_K", even_node, 9),
+        ("mmq_wgmma", "q4_0", ragged_node, 350),
         ("mmf_wgmma", "bf16", ragged_node, 40),
     ],
 )

@@ -38,13 +38,14 @@ def test_sampled_rows_match_and_all_are_written(shape, type_name, card):
         ids = random_ids("skewed", width, node.top_k, node.n_experts, random)
         expected = reference(type_name, Operands(sample, None, x, ids))
         assert 0.2 < np.mean(expected**2) < 5
-        for policy in ("fork", "tuned"):
+        without_prefetch = [Options(policy="tuned", prefetch=False)] * (width <= 2)
+        for options in (Options(), Options(policy="tuned"), *without_prefetch):
             out = cp.full((width, node.top_k, node.rows), np.nan, np.float32)
-            matmul = matmul_within_limits(node, Options(policy=policy))
+            matmul = matmul_within_limits(node, options)
             matmul.launch(weights, cp.asarray(x), cp.asarray(ids), out)
             out = out.get()
             assert not np.isnan(out).any()
-            assert error(out[..., rows], expected) <= MOST_ERROR, (width, policy)
+            assert error(out[..., rows], expected) <= MOST_ERROR, (width, options)
     cp.get_default_memory_pool().free_all_blocks()
 
 

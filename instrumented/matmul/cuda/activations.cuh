@@ -29,6 +29,14 @@ inline int source_of(int chunk) {
     return chunk / 32 * 256 + Format::offset(chunk % 8 / 2, chunk % 32 / 8 * 2 + chunk % 2);
 }
 
+// The chunk to which the eight values from `first` on go, within a slice. source_of() only reorders bits.
+// Lanes load neighbouring values and sort them afterwards, since L1 is slow to serve scattered loads.
+inline int chunk_of(int first) {
+    int chunk = 0;
+    for (int bit = 1; bit < WARP; bit *= 2) chunk |= first & source_of(bit) ? bit : 0;
+    return chunk;
+}
+
 inline float largest_of_warp(float value) {
     return __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(value)));
 }

@@ -40,9 +40,12 @@ inline u32 moved(u32 word, int from, int to) { return from < to ? word << (to - 
 
 inline u32 half_at(const u8* line, int at) { return twice(*(const u16*)(line + at), 0); }
 
+// The same value, which ptxas cannot tell. A known one it may load into a register anew for each byte permutation.
+inline u32 in_register(u32 constant) { return __byte_perm(constant, constant, 0x3210 | (threadIdx.x & 4)); }
+
 // Two bytes of a word, each less `zero`.
 inline u32 two_bytes(u32 word, u32 pick, u32 zero) {
-    return sub2(__byte_perm(word, 0x64646464, pick), (0x6400 + zero) * 0x10001);
+    return sub2(__byte_perm(word, in_register(0x64646464), pick), (0x6400 + zero) * 0x10001);
 }
 
 inline uint4 from_bytes(u32 a, u32 b, u32 zero) {
@@ -50,10 +53,16 @@ inline uint4 from_bytes(u32 a, u32 b, u32 zero) {
             two_bytes(b, 0x4341, zero)};
 }
 
-inline uint4 from_nibbles(u32 a, u32 b, int high, u32 zero) {
-    const u32 mask = 0x000f000f << 4 * high, base = high ? 0x54005400 : 0x64006400;
-    const auto two = [=](u32 word) { return sub2(and_or(word, mask, base), base + (zero << 4 * high) * 0x10001); };
+// Low nibbles plus 1024, or high ones plus 64.
+inline uint4 raised_nibbles(u32 a, u32 b, int high) {
+    const auto two = [=](u32 word) { return and_or(word, 0x000f000f << 4 * high, high ? 0x54005400 : 0x64006400); };
     return {two(a), two(a >> 8), two(b), two(b >> 8)};
+}
+
+inline uint4 from_nibbles(u32 a, u32 b, int high, u32 zero) {
+    const uint4 q = raised_nibbles(a, b, high);
+    const u32 raised_zero = (high ? 0x5400 + (zero << 4) : 0x6400 + zero) * 0x10001;
+    return {sub2(q.x, raised_zero), sub2(q.y, raised_zero), sub2(q.z, raised_zero), sub2(q.w, raised_zero)};
 }
 
 inline uint4 scaled(uint4 q, u32 scale) {

@@ -62,8 +62,8 @@ struct iq4_nl : NibbleBlocks<18> {
 
     // Four nibbles to their levels plus 128. The first eight levels are negative, and the rest positive.
     static u32 levels(u32 nibbles) {
-        const u32 below_zero = look_up(0x4153687f, 0x0a162331, nibbles);
-        const u32 above_zero = look_up(0x26190d01, 0x71594535, nibbles ^ 0x8888);
+        const u32 below_zero = look_up(in_register(0x4153687f), 0x0a162331, nibbles);
+        const u32 above_zero = look_up(in_register(0x26190d01), 0x71594535, nibbles ^ 0x8888);
         return 0x80808080 + above_zero - below_zero;
     }
 

@@ -30,18 +30,21 @@ inline uint2 step_words(const uint4* bytes, int step) {
     return step / 2 % 2 ? uint2{v.z, v.w} : uint2{v.x, v.y};
 }
 
+// High nibbles stay 64 too large, and their minimum makes up for it. That saves a subtraction, and costs a twentieth of
+// the error that the type has anyway. The low nibbles' 1024 would cost too much.
 struct q4_K : WithMinimums {
     static constexpr int BYTES = 144;
     uint4 nibbles[2];
 
     void open(const u8* line, int) {
         read_header(line);
+        minimums = fma2(scales, 0xd4000000, minimums);  // 0 and -64
         for (int i = 0; i < 2; ++i) nibbles[i] = ((const uint4*)line)[1 + 2 * part() + i];
     }
 
     uint4 decode(int step) const {
         const uint2 q = step_words(nibbles, step);
-        return finish(from_nibbles(q.x, q.y, step % 2, 0), step);
+        return finish(step % 2 ? raised_nibbles(q.x, q.y, 1) : from_nibbles(q.x, q.y, 0, 0), step);
     }
 };
 
@@ -73,7 +76,7 @@ struct q6_K : Quantized {
     static int offset(int part, int step) { return 32 * step + 8 * part; }
 
     void open(const u8* line, int skew) {
-        const Words bits(line + 8 * part(), skew), signed_scales(line + 192, skew);
+        const Words bits(line + 8 * part(), skew, SPAN % 2 == 0), signed_scales(line + 192, skew, SPAN % 2 == 0);
         const u32 d = half_at(line + 208, skew);
         for (int i = 0; i < 12; ++i) words[i / 2][i % 2] = bits[i / 2 * 8 + i % 2];
         for (int i = 0; i < 4; ++i)
@@ -83,8 +86,9 @@ struct q6_K : Quantized {
     uint4 decode(int step) const {
         const int half = step / 4, quarter = step % 4;
         const auto join = [&](int i) {
-            const u32 low = words[2 * half + quarter % 2][i], top = words[4 + half][i];
-            return and_or(low >> 4 * (quarter / 2), 0x0f0f0f0f, moved(top, 2 * quarter, 4) & 0x30303030);
+            const u32 low = words[2 * half + quarter % 2][i];
+            const u32 tops = and_or(words[4 + half][i], 0x33333333 << 2 * (quarter % 2), 0);  // one mask for two steps
+            return blend(low >> 4 * (quarter / 2), moved(tops, 2 * quarter, 4), 0x0f0f0f0f);
         };
         return scaled(from_bytes(join(0), join(1), 32), twice(scales[step / 2], step % 2));
     }
@@ -97,7 +101,7 @@ struct q3_K : Quantized {
     static int offset(int part, int step) { return 32 * step + 8 * part; }
 
     void open(const u8* line, int skew) {
-        const Words bits(line + 8 * part(), skew), packed(line + 96, skew);
+        const Words bits(line + 8 * part(), skew, SPAN % 2 == 0), packed(line + 96, skew, SPAN % 2 == 0);
         const u32 d = half_at(line + 108, skew), low[2] = {packed[0], packed[1]}, top = packed[2];
         for (int i = 0; i < 6; ++i) words[i / 2][i % 2] = bits[i / 2 * 8 + i % 2];
         for (int i = 0; i < 4; ++i) {

@@ -15,6 +15,13 @@ inline int group_key(int expert, int lap) { return expert * MAX_PAIRS + lap; }
 struct Grouping {
     int key;  // of this thread's pair; negative without one
     int count;
+
+    bool is_among(const int* first_key, const int* end) const {
+        bool found = false;
+#pragma unroll 1
+        for (; first_key < end; ++first_key) found |= key == *first_key;
+        return found;
+    }
 };
 
 // Lists the keys of all groups. Holds barriers.
@@ -50,8 +57,19 @@ inline Grouping find_groups(const Problem& p, int expert, int group_bits, int* k
     return {key, pair_warps > 1 ? __reduce_add_sync(ALL_LANES, lane() < pair_warps ? leaders[lane()] : 0) : leaders[0]};
 }
 
-// The activations of `columns` pairs fit in shared memory. Changing them stalls the block, so it takes those of as
-// many of its groups at once as are sure to fit.
+// Finding the groups takes over a microsecond, in which DRAM would be idle. So the last warp asks L2 for weights that
+// some block will need: as if all experts were distinct, and a little way into the share, so as not to delay its start.
+inline void prefetch_while_grouping(const Problem& p) {
+    constexpr int BYTES = 32 * 1024 / (1 + FUSED), STRIPS_AHEAD = 64 * 1024 / (STRIP_LINES * ROW_BYTES);
+    if (thread() != WARP * (warps() - 1)) return;
+    const Share share(p.pairs() * ROW_STRIPS);
+    if (share.first == share.end) return;
+    const Strip strip(p.expert_of(u32(share.first) / ROW_STRIPS), u32(share.first + STRIPS_AHEAD) % ROW_STRIPS);
+    strip.prefetch(p, min(BYTES, min(strip.rows, ceil_div(BYTES, ROW_BYTES)) * ROW_BYTES));
+}
+
+// The activations of `columns` pairs fit in shared memory. Changing them stalls the block, so it takes those of all its
+// groups at once if they fit, or else of as many as are sure to.
 extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1)
     KERNEL_NAME(const __grid_constant__ Problem p, int columns, int group_bits) {
     __shared__ int keys[MAX_PAIRS], filled;
@@ -75,7 +93,10 @@ extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1)
     if constexpr (PREFETCH_BYTES > 0) divide(guess), stream.prefetch_tasks();
     await_ids(p, HOLDS_NEXT);
     const int expert = has_pair ? p.expert_of(thread()) : -1;
-    if (PREFETCH_BYTES == 0 || __syncthreads_count(expert != guess)) divide(expert);
+    if (PREFETCH_BYTES == 0 || __syncthreads_count(expert != guess)) {
+        if constexpr (BULK) prefetch_while_grouping(p);
+        divide(expert);
+    }
     if (share.first == share.end) return;
 
     const int first_group = u32(share.first) / ROW_STRIPS, end_group = u32(share.end - 1) / ROW_STRIPS + 1;
@@ -83,9 +104,12 @@ extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1)
         const bool is_first = group == first_group;
         const int first_task = max(share.first, group * ROW_STRIPS);
         if (!is_first) __syncthreads();
+        int end = min(end_group, group + (columns >> group_bits));
+        if (end < end_group && __syncthreads_count(grouping.is_among(keys + group, keys + end_group)) <= columns)
+            end = end_group;
         bool member = false;
 #pragma unroll 1
-        for (const int end = min(end_group, group + (columns >> group_bits)); group < end; ++group)
+        for (; group < end; ++group)
             if (grouping.key == keys[group]) members[atomicAdd(&filled, 1) - taken] = {thread(), group}, member = true;
         const int count = __syncthreads_count(member);
         taken += count;

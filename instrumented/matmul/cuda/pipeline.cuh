@@ -2,6 +2,7 @@
 //
 // An item is GROUPS x 64 rows of one expert by up to COLUMNS pairs. Its weights come a span at a time. Its activations
 // come in pieces of PIECE_ATOMS atoms, an atom being two steps of every column.
+// If STAGGERED, the warpgroups take turns: each gets its rows of a span as a stage of their own.
 #pragma once
 #include "ring.cuh"
 #include "strip.cuh"
@@ -9,6 +10,7 @@
 constexpr int ATOM_CHUNKS = ATOM_BYTES / CHUNK;
 constexpr int SLICE_ATOMS = 2 * SLICE / ATOM_BYTES;
 constexpr int PIECES = SLICES * SLICE_ATOMS / PIECE_ATOMS;
+constexpr int SPAN_STAGES = STAGGERED ? GROUPS : 1, STAGE_GROUPS = GROUPS / SPAN_STAGES;
 constexpr int GROUP_BYTES = GROUP_ROWS * (Format::QUANTIZED ? LINE_PITCH : ATOM_BYTES);
 
 // The warps of the loading warpgroup: the first lists items, the next copy weights, and the rest gather activations.
@@ -18,6 +20,7 @@ static_assert(GROUP_ROWS == 64 && ATOM_BYTES == 128, "what wgmma multiplies, and
 static_assert(SLICE_ATOMS % PIECE_ATOMS == 0 && COLUMNS % PRODUCT_COLUMNS == 0 && COLUMNS <= WGMMA_COLUMNS && !FUSED);
 // HALF_TAIL: a row's last slice is at most half full, and gets half the steps. A lane then has one block, not two.
 static_assert(!HALF_TAIL || (K % SLICE > 0 && K % SLICE <= SLICE / 2 && SLICE_ATOMS == 4));
+static_assert(!STAGGERED || (BULK && Format::QUANTIZED && STAGES > GROUPS));
 static_assert(Format::QUANTIZED || (BULK && SLICE_ATOMS == 1), "floats are multiplied as a bulk copy leaves them");
 
 struct Item {
@@ -29,7 +32,7 @@ struct Item {
 };
 
 struct Span {
-    u8 of_group[GROUPS][GROUP_BYTES];
+    u8 of_group[STAGE_GROUPS][GROUP_BYTES];
 };
 
 struct Piece {

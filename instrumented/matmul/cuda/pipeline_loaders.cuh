@@ -7,12 +7,26 @@ constexpr int ITEM_ROWS = GROUPS * GROUP_ROWS;
 using ItemOrder = TileOrder<ceil_div(ROWS, ITEM_ROWS)>;
 
 // While the helper lists the tiles, DRAM would be idle. The guess is that each expert has one.
-inline void prefetch_first_item(const Problem& p, int first_expert, int end_expert) {
+// Only a part of each item is asked for: DRAM would be idle again while a block read a whole one from L2.
+inline void prefetch_first_items(const Problem& p, int first_expert, int end_expert) {
+    const ItemOrder order(first_expert, end_expert - first_expert);
+#pragma unroll 1
+    for (int number = blockIdx.x; number < min(order.items(), PREFETCH_ITEMS * int(gridDim.x)); number += gridDim.x) {
+        const auto [expert, row_tile] = order.place(number);
+        const int row = row_tile * ITEM_ROWS, bytes = min(ITEM_ROWS, ROWS - row) * ROW_BYTES;
+        prefetch_run(p.weights, (u64(expert) * ROWS + row) * ROW_BYTES, min(PREFETCH_BYTES, bytes));
+    }
+}
+
+// The first item takes three loads, each waiting for the one before. By the same guess, idle warps bring the later two
+// into L1 meanwhile. A prefetch instruction does not achieve that.
+inline void touch_first_item(const Problem& p, const TileList& list, int first_expert, int end_expert) {
     const ItemOrder order(first_expert, end_expert - first_expert);
     if (blockIdx.x >= order.items()) return;
-    const auto [expert, row_tile] = order.place(blockIdx.x);
-    const int row = row_tile * ITEM_ROWS, bytes = min(ITEM_ROWS, ROWS - row) * ROW_BYTES;
-    prefetch_run(p.weights, (u64(expert) * ROWS + row) * ROW_BYTES, min(PREFETCH_BYTES, bytes));
+    const int index = order.place(blockIdx.x).x, at = 8 * thread();
+    int bits = at < COLUMNS ? list.pairs[index * COLUMNS + at] | list.tiles[index].x : 0;
+    if (at < p.inputs() && p.inputs() <= 2048) bits |= __float_as_uint(p.scales[at]);
+    if (bits < 0) *p.bad_id = 1;  // never, but the loads must not be optimised away
 }
 
 // The blocks take the items in turn. If the last turn would leave most of them idle, they share its items by rows.
@@ -52,9 +66,12 @@ inline void list_items(const Problem& p, const TileList& list, const ItemOrder& 
 
 // BULK: a box for each warpgroup. Otherwise strip by strip, which needs no alignment.
 inline void copy_weights(const Problem& p, const Item& item, int rank, Pipeline::Spans& ring) {
-    const int expert = item.expert, first_row = item.first_row, groups = item.groups;
+    const int expert = item.expert, item_row = item.first_row, item_groups = item.groups;
 #pragma unroll 1
-    for (int span = 0; span < SPANS; ++span, ring.advance()) {
+    for (u32 turn = 0; turn < SPANS * SPAN_STAGES; ++turn, ring.advance()) {
+        const int span = turn / SPAN_STAGES, first_group = turn % SPAN_STAGES;
+        const int first_row = item_row + first_group * GROUP_ROWS;
+        const int groups = STAGGERED ? first_group < item_groups : item_groups;
         Span& stage = ring.await_empty();
         if constexpr (!BULK) {
 #pragma unroll 1

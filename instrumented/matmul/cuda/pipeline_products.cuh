@@ -6,7 +6,8 @@
 
 #include "pipeline.cuh"
 
-constexpr int BATCH = GROUPS == 2 || COLUMNS <= 16 ? 2 : 1;  // steps; two where the registers allow
+// Steps. The fewer warps there are to take turns, and the fewer sums they hold, the more it pays to decode at once.
+constexpr int BATCH = COLUMNS > 64 ? 1 + (GROUPS == 2) : GROUPS == 2 ? 4 : 1 + (SPAN == 1);
 constexpr int PIECE_STEPS = 2 * PIECE_ATOMS;
 
 class Products {
@@ -14,6 +15,17 @@ class Products {
     const int group;
     Pipeline::Spans spans;
     Pipeline::Pieces pieces;
+    int stages_of_others = STAGGERED ? group : 0;  // before this warpgroup's next
+
+    // Every warp goes through every stage: one that missed a phase could not tell the next from the one before.
+    const u8* await_span() {
+        if constexpr (STAGGERED) {
+#pragma unroll 1
+            for (int i = 0; i < stages_of_others; ++i) spans.skip();
+            stages_of_others = GROUPS - 1;
+        }
+        return spans.await_full().of_group[STAGGERED ? 0 : group];
+    }
 
     const Piece& await_piece() {
         const Piece& piece = pieces.await_full();
@@ -21,10 +33,10 @@ class Products {
         return piece;
     }
 
-    // A batch stays under way until the next has begun, so a piece is released a batch late. A slice's last batch is
+    // A batch stays under way until the next has begun, so a piece is released a batch late. A span's last batch is
     // awaited: with products under way across the loop's end, ptxas would put a wait behind every one.
     template <int N> void multiply_span(const Strip& strip, int span, bool ends_early, float4 (&sums)[N / 8]) {
-        const u8* lines = spans.await_full().of_group[group] + threadIdx.y * STRIP_BYTES;
+        const u8* lines = await_span() + threadIdx.y * STRIP_BYTES;
 #pragma unroll
         for (int within = 0; within < SPAN; ++within) {
             const bool halved = ends_early && within == SPAN - 1;
@@ -34,13 +46,13 @@ class Products {
             u64 columns;
 #pragma unroll
             for (int step = 0; step < steps; step += BATCH) {
-                const bool last = step + BATCH == steps;
+                const bool ends_slice = step + BATCH == steps, last = ends_slice && within == SPAN - 1;
                 Operand rows[BATCH];
                 for (int i = 0; i < BATCH; ++i) {
                     rows[i] = operand(upper.decode(step + i), lower.decode(step + i));
                     pin(rows[i].first), pin(rows[i].second);
                 }
-                if (last && within == SPAN - 1) spans.advance(), spans.release();
+                if (last) spans.advance(), spans.release();
                 if (step % PIECE_STEPS == 0) columns = swizzled(&await_piece());
                 begin_products();
                 for (int i = 0; i < BATCH; ++i) {
@@ -50,12 +62,12 @@ class Products {
                 }
                 commit_products();
                 last ? await_products<0>() : await_products<1>();
-                if (step > 0 && step % PIECE_STEPS == 0) pieces.release();
-                if (last || (step + BATCH) % PIECE_STEPS == 0) pieces.advance();
+                if (step + within > 0 && step % PIECE_STEPS == 0) pieces.release();
+                if (ends_slice || (step + BATCH) % PIECE_STEPS == 0) pieces.advance();
             }
-            pieces.release();
-            if (halved && PIECE_STEPS < Format::STEPS) pieces.skip();
         }
+        pieces.release();
+        if (ends_early && PIECE_STEPS < Format::STEPS) pieces.skip();
     }
 
     template <int N> void multiply_decoded(const Strip& strip, float4 (&sums)[N / 8]) {
@@ -67,7 +79,7 @@ class Products {
     template <int N> void multiply_floats(float4 (&sums)[N / 8]) {
 #pragma unroll 1
         for (int slice = 0; slice < SLICES; ++slice, spans.advance(), pieces.advance()) {
-            const u64 rows = swizzled(spans.await_full().of_group[group]), columns = swizzled(&await_piece());
+            const u64 rows = swizzled(await_span()), columns = swizzled(&await_piece());
             begin_products();
             for (int i = 0; i < 4; ++i) wgmma<N>(sums, rows + 2 * i, columns + 2 * i);
             commit_products();
@@ -106,7 +118,7 @@ class Products {
     void sit_out() {
 #pragma unroll 1
         for (int piece = 0; piece < PIECES; ++piece) {
-            if (piece % (PIECES / SPANS) == 0) spans.skip();
+            if (piece % (PIECES / SPANS) == 0) await_span(), spans.advance(), spans.release();
             pieces.skip();
         }
     }

@@ -15,7 +15,7 @@ struct SharedColumns {
     // By the whole block, a warp to a slice. meanwhile() runs once, while the first loads are under way.
     template <class PairOf, class Meanwhile>
     void fill(const Problem& p, int count, PairOf pair_of, Meanwhile meanwhile) {
-        constexpr int BATCH = 2;
+        constexpr int BATCH = 4;
         const u32 pitch = 32 * SLICES + 1, units = count * SLICES;
 #pragma unroll 1
         for (u32 first = 0; first < units; first += BATCH * warps()) {
@@ -25,7 +25,7 @@ struct SharedColumns {
                 const u32 unit = first + i * warps() + warp();
                 if (unit >= units) break;
                 const float* row = p.x + u64(p.input_of(pair_of(unit / SLICES))) * K;
-                values[i] = Eight(row, unit % SLICES * SLICE + source_of(lane()), K);
+                values[i] = Eight(row, unit % SLICES * SLICE + 8 * lane(), K);
             }
             if (first == 0) meanwhile();
 #pragma unroll
@@ -33,7 +33,7 @@ struct SharedColumns {
                 const u32 unit = first + i * warps() + warp(), column = unit / SLICES, slice = unit % SLICES;
                 if (unit >= units) break;
                 const Scale scale(largest_of_warp(values[i].largest()));
-                lines[column * pitch + 32 * slice + lane()] = values[i].halves(scale.apply);
+                lines[column * pitch + 32 * slice + chunk_of(8 * lane())] = values[i].halves(scale.apply);
                 if (lane() == 0) undo[8 * slice + column] = scale.undo;
             }
         }

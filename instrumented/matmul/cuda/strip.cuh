@@ -61,6 +61,12 @@ struct Strip {
     bool has(int row) const { return ROWS % STRIP_ROWS == 0 || row < rows; }
     u32 skew() const { return WHOLE_CHUNKS && STRIP_ROWS * ROW_BYTES % 16 == 0 ? 0 : start % 16; }
 
+    // Asks L2 for so many bytes from the first row on; with FUSED, for the gate's too.
+    void prefetch(const Problem& p, int bytes) const {
+        prefetch_run(p.weights, start, bytes);
+        if (FUSED) prefetch_run(p.gate, start, bytes);
+    }
+
     // Lines of missing rows keep what they held: their sums are never stored. Past the end of a row come zeros.
     void fetch(const Problem& p, int span, u8* lines) const {
         // Requests to L2 cost more than idle lanes, so an instruction copies whole lines.

@@ -118,9 +118,7 @@ public:
 #pragma unroll 1
             for (int next = task; next < end && left > 0; next += stride, left -= STRIP_ROWS * ROW_BYTES) {
                 const Strip strip = locate(next);
-                const int bytes = min(left, min(strip.rows, STRIP_ROWS) * ROW_BYTES);
-                prefetch_run(p.weights, strip.start, bytes);
-                if (FUSED) prefetch_run(p.gate, strip.start, bytes);
+                strip.prefetch(p, min(left, min(strip.rows, STRIP_ROWS) * ROW_BYTES));
             }
         }
     }

@@ -40,8 +40,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         load(p, list, pipeline, first_expert, end_expert, skip_if_empty);
     } else {
         if constexpr (TRADES_REGISTERS) claim_registers<PRODUCT_REGISTERS>();
-        if (PREFETCH_BYTES > 0 && thread() == 0) prefetch_first_item(p, first_expert, end_expert);
+        if (PREFETCH_BYTES > 0 && thread() == 0) prefetch_first_items(p, first_expert, end_expert);
         await_inputs(HOLDS_NEXT);
+        if constexpr (PREFETCH_BYTES > 0) touch_first_item(p, list, first_expert, end_expert);
         Products products(p, pipeline, group);
         pipeline.for_each_item([&](const Item& item) { products.take(item); });
     }

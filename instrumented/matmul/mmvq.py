@@ -27,7 +27,7 @@ def schedule(node: SizedNode, variant: str, options: Options, gpu: Gpu, shape: S
     defines = {"FUSED": node.fused, "CP_ASYNC": options.cp_async, "TEAM": shape.team, "STAGES": shape.stages}
     defines |= {"SPAN": shape.span, "BULK": shape.bulk, "PREFETCH_BYTES": _PREFETCH_BYTES * prefetches}
     defines["HOLDS_NEXT"] = prefetches and shape.resident(node, gpu) > 1
-    defines["READ_ONCE"] = bool(shape.bulk and shape.columns and shape.team * shape.span >= slices(node))
+    defines["READ_ONCE"] = shape.span > 1 and shape.team * shape.span >= slices(node)
     burst = 256 if run > LONG_RUN else 128
     box = Box(line_pitch(node, span=shape.span, bulk=True), strip_rows(node), burst=burst) if shape.bulk else None
     numbers = (shape.columns, shape.group.bit_length() - 1) if variant == "grouped" else ()

@@ -21,12 +21,11 @@ from moetrace.instrumented.matmul.layout import ceil_div, line_pitch, long_span,
 
 FEW = 16  # columns
 _NARROW = 64  # columns; up to here reading the weights takes longer than multiplying them
-_ROOM = HOPPER_SHARED_BYTES - 6 * 1024  # so that the helper's blocks can start beside it
+_ROOM = HOPPER_SHARED_BYTES - 6 * 1024  # so that the helper's blocks can start beside it, with up to 256 experts
 _BARRIER_BYTES = 16  # of a stage
 _MOST_STAGES = 8
 _LONG_K = 4096
-_FOUR_BITS = 144  # bytes of a slice, with its scales
-_LONGEST_STAGGERED = 544  # bytes of a span
+_FOUR_BITS, _EIGHT_BITS = 144, 272  # bytes of a slice, with its scales
 
 
 @dataclass(frozen=True)
@@ -78,6 +77,8 @@ def pipeline_shape(node: SizedNode, *, bulk: bool) -> PipelineShape:
 def _candidates(node: SizedNode, columns: int, *, bulk: bool) -> Iterator[PipelineShape]:
     """The best first. Each item gathers its activations anew, so a wide one is as tall as the registers allow."""
     depths = range(_MOST_STAGES, 1, -1)
+    if node.quantized and bulk:
+        yield from (replace(shape, staggered=True) for shape in _staggered(node, columns))
     if not node.quantized:
         yield from (PipelineShape(4 if columns <= 128 else 3, columns, 1, 1, stages, stages) for stages in depths)
     elif columns > _NARROW:
@@ -85,7 +86,6 @@ def _candidates(node: SizedNode, columns: int, *, bulk: bool) -> Iterator[Pipeli
     elif node.k < _LONG_K and columns > FEW and node.row_bytes % CHUNK and not bulk:  # one warp is left to gather
         yield from (PipelineShape(4, columns, 1, 2, stages, 3) for stages in depths)
     else:
-        yield from _staggered(node, columns) if bulk else ()
         for groups, span in (*_tall_items(node, columns, bulk=bulk), (2, long_span(node))):
             yield from (PipelineShape(groups, columns, span, 4, stages, 2) for stages in depths)
         yield from (PipelineShape(2, columns, 1, 4, stages, pieces) for pieces in (3, 2) for stages in depths)
@@ -93,12 +93,16 @@ def _candidates(node: SizedNode, columns: int, *, bulk: bool) -> Iterator[Pipeli
 
 def _staggered(node: SizedNode, columns: int) -> list[PipelineShape]:
     """Warpgroups that take turns fill each other's pauses. A deeper ring would only hold up the activations."""
-    span = long_span(node)
-    tall = columns > FEW and slice_bytes(node) <= _FOUR_BITS  # the most to decode and gather for a byte
-    if span == 1 or span * slice_bytes(node) > _LONGEST_STAGGERED or (tall and node.row_bytes % CHUNK):
+    span, size, drifts = long_span(node), slice_bytes(node), node.row_bytes % CHUNK > 0
+    if columns > _NARROW:
+        return [PipelineShape(3, columns, 1, atoms, 6, 2) for atoms in (4, 2) if size <= _FOUR_BITS and not drifts]
+    if columns > FEW and drifts and _FOUR_BITS < size < _EIGHT_BITS and node.k < _LONG_K:
+        return [PipelineShape(4, columns, 1, 4, 6, 3)]
+    tall = columns > FEW and size <= _FOUR_BITS  # the most to decode and gather for a byte
+    if span == 1 or span * size > 2 * _EIGHT_BITS or (tall and drifts):
         return []
-    groups, depths = (4, (6, 5)) if tall else (2, (5, 4))
-    return [PipelineShape(groups, columns, span, 4, stages, 3, staggered=True) for stages in depths]
+    groups, depths = (4, (6, 5)) if tall else (2, (5, 4) if span * size <= 2 * _FOUR_BITS else (4,))
+    return [PipelineShape(groups, columns, span, 4, stages, 3) for stages in depths]
 
 
 def _tall_items(node: SizedNode, columns: int, *, bulk: bool) -> list[tuple[int, int]]:

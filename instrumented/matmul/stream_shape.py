@@ -90,7 +90,7 @@ def _whole_row_shapes(node: SizedNode, variant: str) -> list[StreamShape]:
     span = long_span(node)
     spans = slices(node) // span
     team = max(size for size in _WHOLE_TEAMS if spans % size == 0)
-    if span == 1 or team == 1 < spans:
+    if span == 1 or (team == 1 and spans > 1):
         return []
     crowded = STREAM_WARPS * strip_bytes(node, span=span, bulk=True) > _ENOUGH_BYTES
     teams = (_FEWER_WARPS if crowded and _FEWER_WARPS % team == 0 else STREAM_WARPS) // team
@@ -100,7 +100,9 @@ def _whole_row_shapes(node: SizedNode, variant: str) -> list[StreamShape]:
 
 
 def _tuned_rings(node: SizedNode, options: Options, run: float) -> list[tuple[int, int, int]]:
-    """The shortest runs are asked for whole, by a block that leaves room for the next kernel's if that prefetches."""
+    """Warps, stages and span. The shortest runs are asked for whole; with prefetch, by a block small enough for the
+    next kernel's to start beside it.
+    """
     span = long_span(node) if options.bulk_copies else 1
     if run <= _SHORT_RUN / 2:
         return [(8, 3, 1) if options.prefetch or span == 1 else (_FEWER_WARPS, 1, span)]

@@ -3,7 +3,7 @@
 from moetrace.instrumented.contract import HELD_SLICES, SMALL_BLOCK_WARPS, WARP
 from moetrace.instrumented.matmul.checks import SizedNode
 from moetrace.instrumented.matmul.launches import Launch, source
-from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, slices
+from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, has_half_tail, slices
 
 _RUN = 1024  # pairs that one block puts into their tiles
 _MOST_LISTERS = 64
@@ -26,12 +26,12 @@ class TileListing:
         kernel, grid = source("quantize_sort", node, **slot_switches), (node.n_experts + node.inputs, 1, 1)
         return Launch(kernel, grid, (WARP, SMALL_BLOCK_WARPS, 1), 4 * node.n_experts, numbers, takes_tiles=True)
 
-    def launch_for_wgmma(self, **of_both: int) -> Launch:
+    def launch_for_wgmma(self) -> Launch:
         """With many short rows a block converts several, so that more loads are under way."""
         node, held = self._node, HELD_SLICES * SMALL_BLOCK_WARPS
         rows = max((n for n in (2, 4, 8) if n * slices(node) <= held and node.inputs >= n * _ENOUGH_BLOCKS), default=1)
         listers, block = min(_MOST_LISTERS, ceil_div(node.pairs, _RUN)), (WARP, SMALL_BLOCK_WARPS // rows, rows)
-        kernel = source("quantize_bin", node, COLUMNS=self._columns, ROW_WARPS=block[1], **of_both)
+        kernel = source("quantize_bin", node, COLUMNS=self._columns, ROW_WARPS=block[1], HALF_TAIL=has_half_tail(node))
         grid = (listers + ceil_div(node.inputs, rows), 1, 1)
         bins_bytes = 16 * (node.n_experts + WARP)
         return Launch(kernel, grid, block, bins_bytes, (listers, self._min_tiles), takes_tiles=True)

@@ -18,9 +18,8 @@ _BUSY = 2  # pairs per expert, from which nearly all experts have a tile
 def schedule(node: SizedNode, options: Options, gpu: Gpu, shape: PipelineShape) -> Schedule:
     path, shards = ("mmq", options.shards) if node.quantized else ("mmf", 1)
     min_tiles = ceil_div(node.width, shape.columns) if node.quantized and not options.skip_empty_tiles else 0
-    of_both = {"HOLDS_NEXT": True, "HALF_TAIL": has_half_tail(node)}
     listing = TileListing(node, shape.columns, min_tiles)
-    kernel = source("wgmma", node, path, **_defines(node, options, shape), **of_both)
+    kernel = source("wgmma", node, path, **_defines(node, options, shape))
     grid, block = (gpu.multiprocessors, 1, 1), (WARP, GROUP_WARPS, shape.groups + 1)
     launches = [
         Launch(kernel, grid, block, shape.shared_bytes(node), (*experts, options.skip_empty_shards), takes_tiles=True)
@@ -28,7 +27,7 @@ def schedule(node: SizedNode, options: Options, gpu: Gpu, shape: PipelineShape) 
     ]
     burst = 128 if node.quantized and shape.span == 1 else 256
     box = Box(shape.pitch(node), GROUP_ROWS, swizzled=not node.quantized, burst=burst) if shape.bulk else None
-    return Schedule((listing.launch_for_wgmma(**of_both), *launches), listing.scratch(), main=1, box=box)
+    return Schedule((listing.launch_for_wgmma(), *launches), listing.scratch(), main=1, box=box)
 
 
 def _defines(node: SizedNode, options: Options, shape: PipelineShape) -> dict[str, int]:
@@ -41,6 +40,7 @@ def _defines(node: SizedNode, options: Options, shape: PipelineShape) -> dict[st
         "PREFETCH_ITEMS": items,
         "PREFETCH_BYTES": of_each if prefetches else 0,
         "READ_ONCE": short,
+        "HALF_TAIL": has_half_tail(node),
         "FUSED": False,
         "CP_ASYNC": True,
     }

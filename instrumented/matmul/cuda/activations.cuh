@@ -30,7 +30,6 @@ inline int source_of(int chunk) {
 }
 
 // The chunk to which the eight values from `first` on go, within a slice. source_of() only reorders bits.
-// Lanes load neighbouring values and sort them afterwards, since L1 is slow to serve scattered loads.
 inline int chunk_of(int first) {
     int chunk = 0;
     for (int bit = 1; bit < WARP; bit *= 2) chunk |= first & source_of(bit) ? bit : 0;

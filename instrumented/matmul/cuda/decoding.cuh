@@ -40,7 +40,7 @@ inline u32 moved(u32 word, int from, int to) { return from < to ? word << (to - 
 
 inline u32 half_at(const u8* line, int at) { return twice(*(const u16*)(line + at), 0); }
 
-// The same value, which ptxas cannot tell. A known one it may load into a register anew for each byte permutation.
+// Hides a constant from ptxas, which would otherwise reload it for each byte permutation.
 inline u32 in_register(u32 constant) { return __byte_perm(constant, constant, 0x3210 | (threadIdx.x & 4)); }
 
 // Two bytes of a word, each less `zero`.

@@ -30,8 +30,8 @@ inline uint2 step_words(const uint4* bytes, int step) {
     return step / 2 % 2 ? uint2{v.z, v.w} : uint2{v.x, v.y};
 }
 
-// High nibbles stay 64 too large, and their minimum makes up for it. That saves a subtraction, and costs a twentieth of
-// the error that the type has anyway. The low nibbles' 1024 would cost too much.
+// High nibbles stay 64 too large, and their minimum makes up for it. That saves a subtraction, for a twentieth of
+// the rounding error that the type has anyway. The low nibbles' 1024 would bring too much error.
 struct q4_K : WithMinimums {
     static constexpr int BYTES = 144;
     uint4 nibbles[2];

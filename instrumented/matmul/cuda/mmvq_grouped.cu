@@ -113,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1)
             if (grouping.key == keys[group]) members[atomicAdd(&filled, 1) - taken] = {thread(), group}, member = true;
         const int count = __syncthreads_count(member);
         taken += count;
-        inputs.fill(
+        inputs.fill<4>(
             p, count, [&](int column) { return members[column].x; },
             [&] {
                 if (is_first) stream.start();

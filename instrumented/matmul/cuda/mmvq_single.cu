@@ -13,6 +13,6 @@ extern "C" __global__ void __launch_bounds__(WARP* STREAM_WARPS, 1) KERNEL_NAME(
     if constexpr (PREFETCH_BYTES > 0) expert = p.guess_expert(pair), stream.prefetch_tasks();
     await_ids(p, HOLDS_NEXT);
     const int id = p.ids[pair];  // under way together with the activations
-    column.fill(p, 1, [=](int) { return pair; }, [&] { expert = p.checked(id), stream.start(); });
+    column.fill<2>(p, 1, [=](int) { return pair; }, [&] { expert = p.checked(id), stream.start(); });
     while (stream.task < share.end) stream.multiply_into(column, pair, stream.task);
 }

@@ -18,14 +18,14 @@ inline void prefetch_first_items(const Problem& p, int first_expert, int end_exp
     }
 }
 
-// The first item takes three loads, each waiting for the one before. By the same guess, idle warps bring the later two
-// into L1 meanwhile. A prefetch instruction does not achieve that.
+// list_items() must load the count of tiles, then a tile and its pairs, then their scales. By the same guess, the idle
+// warpgroups bring the latter into L1 meanwhile, a sector of eight a thread. A prefetch instruction does not.
 inline void touch_first_item(const Problem& p, const TileList& list, int first_expert, int end_expert) {
     const ItemOrder order(first_expert, end_expert - first_expert);
     if (blockIdx.x >= order.items()) return;
     const int index = order.place(blockIdx.x).x, at = 8 * thread();
     int bits = at < COLUMNS ? list.pairs[index * COLUMNS + at] | list.tiles[index].x : 0;
-    if (at < p.inputs() && p.inputs() <= 2048) bits |= __float_as_uint(p.scales[at]);
+    if (at < p.inputs() && p.inputs() <= 8 * 2 * GROUP_WARPS * WARP) bits |= __float_as_uint(p.scales[at]);
     if (bits < 0) *p.bad_id = 1;  // never, but the loads must not be optimised away
 }
 
@@ -71,7 +71,7 @@ inline void copy_weights(const Problem& p, const Item& item, int rank, Pipeline:
     for (u32 turn = 0; turn < SPANS * SPAN_STAGES; ++turn, ring.advance()) {
         const int span = turn / SPAN_STAGES, first_group = turn % SPAN_STAGES;
         const int first_row = item_row + first_group * GROUP_ROWS;
-        const int groups = STAGGERED ? first_group < item_groups : item_groups;
+        const int groups = STAGGERED ? int(first_group < item_groups) : item_groups;
         Span& stage = ring.await_empty();
         if constexpr (!BULK) {
 #pragma unroll 1

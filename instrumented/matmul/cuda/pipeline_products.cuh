@@ -6,7 +6,8 @@
 
 #include "pipeline.cuh"
 
-// Steps. The fewer warps there are to take turns, and the fewer sums they hold, the more it pays to decode at once.
+// The steps that are decoded at once. More hide the wait for the tensor cores, which counts where few warps take turns.
+// They need registers, of which wide sums, or four warpgroups with several slices open, leave too few.
 constexpr int BATCH = COLUMNS > 64 ? 1 + (GROUPS == 2) : GROUPS == 2 ? 4 : 1 + (SPAN == 1);
 constexpr int PIECE_STEPS = 2 * PIECE_ATOMS;
 

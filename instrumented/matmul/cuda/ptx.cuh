@@ -31,7 +31,7 @@ inline void let_next_start() {
 }
 
 // Before any store, and any load that is more than a guess. A launch that overlaps its predecessor waits here until
-// that one has finished.
+// that one has finished. With `holds_next`, the kernel calls let_next_start() later.
 inline void await_inputs(bool holds_next = false) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -60,7 +60,7 @@ inline void convert(const Problem& p, int input) {
 
 extern "C" __global__ void __launch_bounds__(WARP* SMALL_BLOCK_WARPS)
     KERNEL_NAME(const __grid_constant__ Problem p, const __grid_constant__ TileList list, int listers, int min_tiles) {
-    if (HOLDS_NEXT) let_next_start();  // so that it prefetches weights as soon as a multiprocessor is free
+    let_next_start();  // so that it prefetches weights as soon as a multiprocessor is free
     if (blockIdx.x < listers)
         Bins(p, list, ceil_div(p.pairs(), listers)).list_tiles(min_tiles);
     else

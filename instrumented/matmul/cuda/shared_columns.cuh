@@ -12,10 +12,10 @@ struct SharedColumns {
 
     float2 scales(int slice) const { return ((const float2*)undo)[4 * slice + part()]; }
 
-    // By the whole block, a warp to a slice. meanwhile() runs once, while the first loads are under way.
-    template <class PairOf, class Meanwhile>
+    // By the whole block, a warp to BATCH slices at a time. meanwhile() runs once, while the first loads are under way.
+    // Lanes load neighbouring values and sort them afterwards, since L1 is slow to serve scattered loads.
+    template <int BATCH, class PairOf, class Meanwhile>
     void fill(const Problem& p, int count, PairOf pair_of, Meanwhile meanwhile) {
-        constexpr int BATCH = 4;
         const u32 pitch = 32 * SLICES + 1, units = count * SLICES;
 #pragma unroll 1
         for (u32 first = 0; first < units; first += BATCH * warps()) {

@@ -5,7 +5,7 @@
 
 // A block starts with equal shares of the registers. Wide tiles need most of the loaders' for their sums.
 constexpr int BLOCK_THREADS = (GROUPS + 1) * GROUP_WARPS * WARP, EQUAL_REGISTERS = 65536 / BLOCK_THREADS / 8 * 8;
-constexpr int LOADER_REGISTERS = GROUPS > 2 ? 32 : 40;
+constexpr int LOADER_REGISTERS = 32;
 constexpr int PRODUCT_REGISTERS = (EQUAL_REGISTERS + (EQUAL_REGISTERS - LOADER_REGISTERS) / GROUPS) / 8 * 8;
 constexpr bool TRADES_REGISTERS = COLUMNS / 2 + (Format::QUANTIZED ? 64 : 26) > EQUAL_REGISTERS;
 static_assert(GROUPS >= 2 && COLUMNS / 2 + 26 <= EQUAL_REGISTERS, "ptxas holds each wgmma against the equal share");
@@ -14,13 +14,13 @@ inline void load(const Problem& p, const TileList& list, Pipeline& pipeline, int
                  bool skip_if_empty) {
     const int rank = uniform(threadIdx.y) - 1;
     if (BULK && rank == 0 && lane() == 0) prefetch_map(p.weights_map);
-    await_inputs(HOLDS_NEXT);
+    await_inputs(true);
     if (rank < 0) {
         list_items(p, list, {list, first_expert, end_expert, skip_if_empty}, pipeline.items());
     } else if (rank < WEIGHT_WARPS) {
         Pipeline::Spans ring = pipeline.spans();
         pipeline.for_each_item([&](const Item& item) { copy_weights(p, item, rank, ring); });
-        if (HOLDS_NEXT) let_next_start();  // earlier, our weights would push what it prefetches out of L2
+        let_next_start();  // earlier, our weights would push what it prefetches out of L2
     } else {
         Pipeline::Pieces ring = pipeline.pieces();
         pipeline.for_each_item([&](const Item& item) { gather_columns(p, item, rank - WEIGHT_WARPS, ring); });
@@ -41,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     } else {
         if constexpr (TRADES_REGISTERS) claim_registers<PRODUCT_REGISTERS>();
         if (PREFETCH_BYTES > 0 && thread() == 0) prefetch_first_items(p, first_expert, end_expert);
-        await_inputs(HOLDS_NEXT);
+        await_inputs(true);
         if constexpr (PREFETCH_BYTES > 0) touch_first_item(p, list, first_expert, end_expert);
         Products products(p, pipeline, group);
         pipeline.for_each_item([&](const Item& item) { products.take(item); });

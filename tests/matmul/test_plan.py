@@ -71,6 +71,13 @@ def test_long_rows_with_few_tokens_keep_the_mma_tiles_where_bulk_copies_cannot_t
     assert [kernels(plan)[1] for plan in plans] == ["mmq_q6_K", "mmq_wgmma_q6_K", "mmq_wgmma_q6_K"]
 
 
+@pytest.mark.parametrize("prefetch", [False, True])
+@pytest.mark.parametrize(("k", "rows"), [(2048, 768), (768, 2048), (512, 2048)])
+def test_one_token_keeps_nearly_every_multiprocessor_busy(k, rows, prefetch):
+    plan = plan_on(H100, node(width=1, k=k, rows=rows), Options(policy="tuned", prefetch=prefetch))
+    assert np.prod(schedule_of(plan, H100).launches[0].grid) == 128
+
+
 @pytest.mark.parametrize("cc", [800, 890, 1000, 1200])
 @pytest.mark.parametrize("width", [1, 4, 2048])
 def test_only_hopper_takes_hoppers_switches(cc, width):

@@ -68,6 +68,22 @@ def test_every_file_compiles(device):
         assert source.name.encode() in gpu.compile_kernel(source, device.cc)
 
 
+@pytest.mark.parametrize(
+    ("type_name", "k", "columns"),
+    [("q4_K", 4096, 192), ("mxfp4", 2880, 192), ("q8_0", 2880, 128), ("q6_K", 768, 48), ("iq4_xs", 768, 48)],
+)
+def test_wgmmas_products_overlap_in_the_largest_kernels(type_name, k, columns, tmp_path, monkeypatch):
+    """Where they cannot, the kernel is right but a third slower, and ptxas only says so in its log."""
+    nvrtc, logs = gpu._nvrtc(), []
+    get_cubin = nvrtc.getCUBIN
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(nvrtc, "getCUBIN", lambda done: logs.append(nvrtc.getProgramLog(done)) or get_cubin(done))
+    nodes = (make_cell(f"{k}x3072x8x2", type_name, width).node for width in range(64, 1024, 8))
+    sources = (launches(node, Options(policy="tuned"), H100)[-1].source for node in nodes)
+    gpu.compile_kernel(next(source for source in sources if ("COLUMNS", columns) in source.defines), H100.cc)
+    assert ["serialized" in log for log in logs] == [False]
+
+
 def test_a_kernels_resources_are_read_from_its_cubin(tmp_path):
     source = gpu.KernelSource(tmp_path / "turn.cu", "turn")
     body = "__shared__ int own[999]; own[threadIdx.x] = *out; __syncthreads(); *out = own[998 - threadIdx.x];"

@@ -62,7 +62,7 @@ struct Pipeline {
         fence_async();
     }
 
-    template <class Work> void for_each_item(Work work) {
+    template <class Work> __forceinline__ void for_each_item(Work work) {
         for (Items ring = items();; ring.advance(), ring.release()) {
             const Item& item = ring.await_full();
             if (uniform(item.groups) == 0) return;

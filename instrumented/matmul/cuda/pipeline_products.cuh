@@ -1,14 +1,14 @@
 // A multiplying warpgroup of the wgmma kernel: 64 rows of an item by all its columns.
 // Quantized weights are decoded into registers, a batch of steps at a time, while the tensor cores work on the one
-// before.
+// before. Functions this large must be inlined by force: across a real call, ptxas waits behind every wgmma.
 #pragma once
 #include <wgmma.cuh>
 
 #include "pipeline.cuh"
 
-// The steps that are decoded at once. More hide the wait for the tensor cores, which counts where few warps take turns.
-// They need registers, of which wide sums, or four warpgroups with several slices open, leave too few.
-constexpr int BATCH = COLUMNS > 64 ? 1 + (GROUPS == 2) : GROUPS == 2 ? 4 : 1 + (SPAN == 1);
+// The steps that are decoded at once. More hide the wait for the tensor cores, but only two warpgroups have the
+// registers for them.
+constexpr int BATCH = GROUPS > 2 ? 1 : COLUMNS > 64 ? 2 : 4;
 constexpr int PIECE_STEPS = 2 * PIECE_ATOMS;
 
 class Products {
@@ -36,7 +36,8 @@ class Products {
 
     // A batch stays under way until the next has begun, so a piece is released a batch late. A span's last batch is
     // awaited: with products under way across the loop's end, ptxas would put a wait behind every one.
-    template <int N> void multiply_span(const Strip& strip, int span, bool ends_early, float4 (&sums)[N / 8]) {
+    template <int N>
+    __forceinline__ void multiply_span(const Strip& strip, int span, bool ends_early, float4 (&sums)[N / 8]) {
         const u8* lines = await_span() + threadIdx.y * STRIP_BYTES;
 #pragma unroll
         for (int within = 0; within < SPAN; ++within) {
@@ -71,13 +72,13 @@ class Products {
         if (ends_early && PIECE_STEPS < Format::STEPS) pieces.skip();
     }
 
-    template <int N> void multiply_decoded(const Strip& strip, float4 (&sums)[N / 8]) {
+    template <int N> __forceinline__ void multiply_decoded(const Strip& strip, float4 (&sums)[N / 8]) {
 #pragma unroll 1
         for (int span = 0; span < SPANS - HALF_TAIL; ++span) multiply_span<N>(strip, span, false, sums);
         if constexpr (HALF_TAIL) multiply_span<N>(strip, SPANS - 1, true, sums);
     }
 
-    template <int N> void multiply_floats(float4 (&sums)[N / 8]) {
+    template <int N> __forceinline__ void multiply_floats(float4 (&sums)[N / 8]) {
 #pragma unroll 1
         for (int slice = 0; slice < SLICES; ++slice, spans.advance(), pieces.advance()) {
             const u64 rows = swizzled(await_span()), columns = swizzled(&await_piece());
@@ -92,7 +93,7 @@ class Products {
     }
 
     // With the narrowest wgmma that holds the item's columns. Each width is a copy of the loop.
-    template <int N> void multiply(const Item& item, int count) {
+    template <int N> __forceinline__ void multiply(const Item& item, int count) {
         constexpr int NARROWER = N - (N > COLUMNS - 40 ? 8 : 32);  // finely where most counts lie
         if constexpr (NARROWER > 0)
             if (count <= NARROWER) return multiply<NARROWER>(item, count);
@@ -128,7 +129,7 @@ public:
     Products(const Problem& p, Pipeline& pipeline, int group)
         : p(p), group(group), spans(pipeline.spans()), pieces(pipeline.pieces()) {}
 
-    void take(const Item& item) {
+    __forceinline__ void take(const Item& item) {
         group < uniform(item.groups) ? multiply<COLUMNS>(item, uniform(item.count)) : sit_out();
     }
 };

@@ -44,6 +44,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         await_inputs(true);
         if constexpr (PREFETCH_BYTES > 0) touch_first_item(p, list, first_expert, end_expert);
         Products products(p, pipeline, group);
-        pipeline.for_each_item([&](const Item& item) { products.take(item); });
+        pipeline.for_each_item([&](const Item& item) __attribute__((always_inline)) { products.take(item); });
     }
 }

@@ -12,6 +12,7 @@
 #include <functional>
 #include <utility>
 
+#define __forceinline__ inline
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)

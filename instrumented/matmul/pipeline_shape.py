@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
 
 from moetrace.instrumented.contract import (
@@ -78,7 +79,7 @@ def _candidates(node: SizedNode, columns: int, *, bulk: bool) -> Iterator[Pipeli
     """The best first. Each item gathers its activations anew, so a wide one is as tall as the registers allow."""
     depths = range(_MOST_STAGES, 1, -1)
     if node.quantized and bulk:
-        yield from (replace(shape, staggered=True) for shape in _staggered(node, columns))
+        yield from _staggered(node, columns)
     if not node.quantized:
         yield from (PipelineShape(4 if columns <= 128 else 3, columns, 1, 1, stages, stages) for stages in depths)
     elif columns > _NARROW:
@@ -94,15 +95,19 @@ def _candidates(node: SizedNode, columns: int, *, bulk: bool) -> Iterator[Pipeli
 def _staggered(node: SizedNode, columns: int) -> list[PipelineShape]:
     """Warpgroups that take turns fill each other's pauses. A deeper ring would only hold up the activations."""
     span, size, drifts = long_span(node), slice_bytes(node), node.row_bytes % CHUNK > 0
+    shape = partial(PipelineShape, columns=columns, span=span, piece_atoms=4, piece_stages=3, staggered=True)
     if columns > _NARROW:
-        return [PipelineShape(3, columns, 1, atoms, 6, 2) for atoms in (4, 2) if size <= _FOUR_BITS and not drifts]
+        if size > _FOUR_BITS or drifts:
+            return []
+        return [shape(groups=3, span=1, stages=6, piece_atoms=atoms, piece_stages=2) for atoms in (4, 2)]
     if columns > FEW and drifts and _FOUR_BITS < size < _EIGHT_BITS and node.k < _LONG_K:
-        return [PipelineShape(4, columns, 1, 4, 6, 3)]
-    tall = columns > FEW and size <= _FOUR_BITS  # the most to decode and gather for a byte
-    if span == 1 or span * size > 2 * _EIGHT_BITS or (tall and drifts):
+        return [shape(groups=4, span=1, stages=6)]
+    if span == 1 or span * size > 2 * _EIGHT_BITS:
         return []
-    groups, depths = (4, (6, 5)) if tall else (2, (5, 4) if span * size <= 2 * _FOUR_BITS else (4,))
-    return [PipelineShape(groups, columns, span, 4, stages, 3) for stages in depths]
+    if columns > FEW and size <= _FOUR_BITS:  # the most to decode and gather for a byte
+        return [] if drifts else [shape(groups=4, stages=stages) for stages in (6, 5)]
+    depths = (5, 4) if span * size <= 2 * _FOUR_BITS else (4,)
+    return [shape(groups=2, stages=stages) for stages in depths]
 
 
 def _tall_items(node: SizedNode, columns: int, *, bulk: bool) -> list[tuple[int, int]]:

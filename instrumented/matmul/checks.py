@@ -17,9 +17,6 @@ TYPES = ("q4_K", "q5_K", "q6_K", "q4_0", "q8_0", "iq4_nl", "q3_K", "q5_0", "iq4_
 # Beyond these, a grid dimension or a 32-bit index would overflow.
 _MOST = {"n_experts": 4096, "rows": 2**18, "k": 2**18, "width": 2**15, "top_k": 1024, "width x top_k": 2**20}
 
-MXFP4_EXPONENTS = (-15, 9)  # of the scales that formats_32.cuh decodes exactly
-_MOST_LOST_SHARE = 1e-5  # of the weights' sum of squares; the accuracy tests allow an error of 5e-4
-
 
 @dataclass(frozen=True)
 class SizedNode(Node):
@@ -75,19 +72,6 @@ def check_weights(type_name: str, n_experts: int | None, rows: int | None, k: in
     multiple = max(ggml_types.TYPES[type_name].block_size, 8)
     if cast(int, k) % multiple:
         raise MoetraceError(f"{type_name} needs k to be a multiple of {multiple}, not {k}")
-
-
-def check_mxfp4_scales(scale_bytes: npt.NDArray[np.uint8]) -> None:
-    """A larger scale would give NaN. Smaller ones are rounded, which is harmless while they hardly count."""
-    blocks = np.bincount(scale_bytes, minlength=256)[1:255]  # 0 is a block of zeros, and 255 is NaN anyway
-    exponents, (least, most) = np.arange(1, 255) - 127, MXFP4_EXPONENTS
-    squares = blocks * 4.0**exponents
-    if blocks[exponents > most].any() or squares[exponents < least].sum() > _MOST_LOST_SHARE * squares.sum():
-        found = exponents[blocks > 0]
-        raise MoetraceError(
-            f"these mxfp4 weights have scales from 2^{found[0]} to 2^{found[-1]}, and the kernels take 2^{least} to "
-            f"2^{most}; multiply the weights by a power of two, and divide the activations by it"
-        )
 
 
 def _check_size(name: str, size: object) -> None:

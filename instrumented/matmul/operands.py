@@ -6,8 +6,9 @@ import numpy as np
 
 from moetrace.instrumented import gpu
 from moetrace.instrumented.gpu import DeviceArray
-from moetrace.instrumented.matmul.checks import check_mxfp4_scales, check_weights
+from moetrace.instrumented.matmul.checks import check_weights
 from moetrace.instrumented.matmul.random_blocks import fill_with_blocks
+from moetrace.instrumented.matmul.scales import check_weight_range
 from moetrace.rules import ggml_types
 from moetrace.rules.cuda.node import Node
 from moetrace.rules.errors import MoetraceError
@@ -32,9 +33,7 @@ class ExpertWeights:
             object.__setattr__(self, "data", gpu.cupy().asarray(np.ascontiguousarray(self.data).view(np.uint8)))
         _check_layout("the weights' data", self.data, _VECTOR_BYTES)
         _check_bytes(self)
-        if self.type == "mxfp4":
-            blocks = self.data.view(np.uint8).reshape(-1, ggml_types.TYPES["mxfp4"].block_bytes)
-            check_mxfp4_scales(blocks[:, 0].get())
+        check_weight_range(self.type, self.data)
 
     @property
     def expert_bytes(self) -> int:

@@ -7,6 +7,7 @@ import numpy.typing as npt
 
 from moetrace.instrumented import gpu
 from moetrace.instrumented.gpu import DeviceArray
+from moetrace.instrumented.matmul.scales import scale_bytes
 from moetrace.rules import ggml_types
 
 SOURCE = gpu.KernelSource(Path(__file__).parent / "cuda" / "random_blocks.cu", "moetrace_random_blocks")
@@ -18,7 +19,6 @@ _SPREADS = {"q4_K": 258, "q5_K": 527, "q6_K": 1366, "q4_0": 4.6, "q8_0": 74, "iq
 _SPREADS |= {"q3_K": 43, "q5_0": 9.2, "iq4_xs": 1257, "mxfp4": 2.9}
 # dmin / d that centres the weights: the mean of the quants.
 _MINIMUMS = {"q4_K": 7.5, "q5_K": 15.5}
-_SCALE_LAST = ("q3_K", "q6_K")
 
 
 def random_blocks(type_name: str, count: int, k: int, seed: int) -> npt.NDArray[np.uint8]:
@@ -31,12 +31,12 @@ def random_blocks(type_name: str, count: int, k: int, seed: int) -> npt.NDArray[
     size = ggml_types.TYPES[type_name].block_bytes
     blocks = random.integers(0, 2**16, (count, (size + 1) // 2), np.uint16).view(np.uint8)[:, :size].copy()
     d = random.uniform(0.5, 1.45, (count, 1)) / (_SPREADS[type_name] * k**0.5)
+    at = scale_bytes(type_name)
     if type_name == "mxfp4":
-        blocks[:, :1] = np.round(np.log2(d)) + 127
+        blocks[:, at] = np.round(np.log2(d)) + 127
     elif type_name in _MINIMUMS:
-        blocks[:, :4] = _half_bytes(d * (1, _MINIMUMS[type_name]))
+        blocks[:, at] = _half_bytes(d * (1, _MINIMUMS[type_name]))
     else:
-        at = slice(-2, None) if type_name in _SCALE_LAST else slice(2)
         blocks[:, at] = _half_bytes(d * random.choice((-1, 1), (count, 1)))
     return blocks
 

@@ -9,6 +9,7 @@ import pytest
 from moetrace.instrumented import gpu
 from moetrace.instrumented.matmul import TYPES, ExpertWeights, Matmul, Options, plan_matmul
 from moetrace.instrumented.matmul.random_blocks import random_blocks
+from moetrace.instrumented.matmul.scales import FACTORS, LARGEST_DECODED, scale_bytes
 from moetrace.rules import ggml_types
 from moetrace.rules.cuda.node import Node, Setup
 
@@ -135,6 +136,15 @@ def scaled_mxfp4(node, exponent):
     operands.weights = operands.weights.copy()
     operands.weights[..., ::17] = 127 + exponent
     return operands
+
+
+def as_large_as(node, share):
+    """Random operands whose every block has that share of the largest d that is taken, and no dmin."""
+    operands = random_operands(node)
+    blocks = operands.weights.reshape(-1, ggml_types.TYPES[node.type].block_bytes).copy()
+    first, *others = FACTORS[node.type]
+    blocks[:, scale_bytes(node.type)] = np.float16([share * LARGEST_DECODED / first] + [0] * len(others)).view(np.uint8)
+    return replace(operands, weights=blocks.reshape(operands.weights.shape))
 
 
 @cache

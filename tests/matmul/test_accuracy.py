@@ -12,6 +12,7 @@ from matmul.cases import (
     SMALL_GPU,
     WAYS,
     WAYS_AND_TYPES,
+    as_large_as,
     bundled_node,
     error,
     even_node,
@@ -24,7 +25,7 @@ from matmul.cases import (
 )
 
 from moetrace.instrumented import gpu
-from moetrace.instrumented.matmul.checks import MXFP4_EXPONENTS
+from moetrace.instrumented.matmul.scales import FACTORS, MXFP4_EXPONENTS
 from moetrace.rules.errors import MoetraceError
 
 pytestmark = [needs_gpu, pytest.mark.usefixtures("card")]
@@ -103,6 +104,15 @@ def test_mxfp4_beyond_its_range_is_refused():
     node = bundled_node("mxfp4", 1)
     with pytest.raises(MoetraceError, match="scales from 2\\^10 to 2\\^10"):
         run_on_gpu(node, WAYS["single"].options, scaled_mxfp4(node, 10))
+
+
+@pytest.mark.parametrize("type_name", FACTORS)
+def test_weights_are_right_up_to_where_they_are_refused(type_name):
+    node, options = bundled_node(type_name, 1), WAYS["single_tuned"].options
+    operands = as_large_as(node, 0.999)
+    assert error(run_on_gpu(node, options, operands)[0], reference(type_name, operands)) <= MOST_ERROR
+    with pytest.raises(MoetraceError, match=r"too large .* divide them by 2,"):
+        run_on_gpu(node, options, as_large_as(node, 1.02))
 
 
 @pytest.mark.parametrize(("way", "type_name"), WAYS_AND_TYPES)

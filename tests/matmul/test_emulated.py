@@ -9,6 +9,7 @@ from matmul.cases import (
     SMALL_GPU,
     SMALL_HOPPER,
     WAYS,
+    as_large_as,
     bundled_node,
     error,
     even_node,
@@ -20,7 +21,7 @@ from matmul.cases import (
 )
 from matmul.emulator import emulate
 
-from moetrace.instrumented.matmul.checks import MXFP4_EXPONENTS
+from moetrace.instrumented.matmul.scales import FACTORS, MXFP4_EXPONENTS
 from moetrace.instrumented.matmul.schedule import schedule_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")]
@@ -92,3 +93,11 @@ def test_the_range_that_is_checked_is_the_one_that_mxfp4_decodes_exactly(end, ou
     operands = scaled_mxfp4(node, end + step * outward)
     is_exact = error(run("mmq_wgmma", node, operands)[0], reference("mxfp4", operands)) <= 1e-6
     assert is_exact == (step == 0)
+
+
+@pytest.mark.parametrize("type_name", FACTORS)
+def test_the_range_that_is_checked_ends_where_decoding_overflows(type_name):
+    node = bundled_node(type_name, 1)
+    within, beyond = as_large_as(node, 0.999), as_large_as(node, 1.02)
+    assert error(run("single", node, within)[0], reference(type_name, within)) <= MOST_ERROR
+    assert not np.isfinite(run("single", node, beyond)[0]).all()

@@ -29,7 +29,6 @@ GROUP_ROWS = GROUP_WARPS * STRIP_LINES
 WGMMA_COLUMNS = 192  # the most: what the registers of three warpgroups hold
 HOPPER_SHARED_BYTES = 227 * 1024
 ATOM_BYTES = 128  # of a line that is swizzled as a whole
-ITEM_STAGES = 3
 HELD_SLICES = 4  # of activations, in the registers of a warp that converts them
 
 # The stack and its expert cache

@@ -27,7 +27,7 @@ class Problem(ctypes.Structure):
 class TileList(ctypes.Structure):
     """As in tile_list.cuh."""
 
-    _fields_ = tuple((name, ctypes.c_void_p) for name in ("before", "tiles", "pairs", "partials"))
+    _fields_ = tuple((name, ctypes.c_void_p) for name in ("before", "tiles", "pairs", "claims", "partials"))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from moetrace.instrumented.contract import BUNDLE_ROWS, CHUNK, FULL_STEPS, STEP,
 from moetrace.instrumented.matmul.checks import SizedNode
 from moetrace.rules import ggml_types
 
+FOUR_BITS, EIGHT_BITS = 144, 272  # bytes of a slice, with its scales
+
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)

@@ -11,14 +11,21 @@ from moetrace.instrumented.contract import (
     FULL_STEPS,
     GROUP_ROWS,
     HOPPER_SHARED_BYTES,
-    ITEM_STAGES,
     PRODUCT_COLUMNS,
     STEP,
     WARP,
     WGMMA_COLUMNS,
 )
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.layout import ceil_div, line_pitch, long_span, slice_bytes
+from moetrace.instrumented.matmul.layout import (
+    EIGHT_BITS,
+    FOUR_BITS,
+    ceil_div,
+    line_pitch,
+    long_span,
+    slice_bytes,
+    slices,
+)
 
 FEW = 16  # columns
 _NARROW = 64  # columns; up to here reading the weights takes longer than multiplying them
@@ -26,7 +33,6 @@ _ROOM = HOPPER_SHARED_BYTES - 6 * 1024  # so that the helper's blocks can start 
 _BARRIER_BYTES = 16  # of a stage
 _MOST_STAGES = 8
 _LONG_K = 4096
-_FOUR_BITS, _EIGHT_BITS = 144, 272  # bytes of a slice, with its scales
 
 
 @dataclass(frozen=True)
@@ -48,14 +54,23 @@ class PipelineShape:
     def pitch(self, node: SizedNode) -> int:
         return line_pitch(node, span=self.span, bulk=self.bulk) if node.quantized else ATOM_BYTES
 
+    def item_stages(self, node: SizedNode) -> int:
+        """Fewer share the work more evenly. A third is needed where the weights run a whole item ahead."""
+        return 3 if self.stages * self.span >= self._readers * slices(node, slice_steps(node)) else 2
+
     def shared_bytes(self, node: SizedNode) -> int:
         """As pipeline.cuh divides it."""
         rings = (
-            (self.piece_stages, self.piece_atoms * self.columns * ATOM_BYTES),
-            (self.stages, (1 if self.staggered else self.groups) * GROUP_ROWS * self.pitch(node)),
-            (ITEM_STAGES, 16 + 4 * WARP * ceil_div(self.columns, WARP) + 8 * self.columns),
+            (self.piece_stages, 1, self.piece_atoms * self.columns * ATOM_BYTES),
+            (self.stages, self._readers, self.groups // self._readers * GROUP_ROWS * self.pitch(node)),
+            (self.item_stages(node), 1, 16 + 4 * WARP * ceil_div(self.columns, WARP) + 8 * self.columns),
         )
-        return sum(stages * (size + _BARRIER_BYTES) for stages, size in rings)
+        return sum(count * size + ceil_div(count, readers) * readers * _BARRIER_BYTES for count, readers, size in rings)
+
+    @property
+    def _readers(self) -> int:
+        """Of the weights' ring."""
+        return self.groups if self.staggered else 1
 
 
 def slice_steps(node: SizedNode) -> int:
@@ -97,16 +112,16 @@ def _staggered(node: SizedNode, columns: int) -> list[PipelineShape]:
     span, size, drifts = long_span(node), slice_bytes(node), node.row_bytes % CHUNK > 0
     shape = partial(PipelineShape, columns=columns, span=span, piece_atoms=4, piece_stages=3, staggered=True)
     if columns > _NARROW:
-        if size > _FOUR_BITS or drifts:
+        if size > FOUR_BITS or drifts:
             return []
         return [shape(groups=3, span=1, stages=6, piece_atoms=atoms, piece_stages=2) for atoms in (4, 2)]
-    if columns > FEW and drifts and _FOUR_BITS < size < _EIGHT_BITS and node.k < _LONG_K:
+    if columns > FEW and drifts and FOUR_BITS < size < EIGHT_BITS and node.k < _LONG_K:
         return [shape(groups=4, span=1, stages=6)]
-    if span == 1 or span * size > 2 * _EIGHT_BITS:
+    if span == 1 or span * size > 2 * EIGHT_BITS:
         return []
-    if columns > FEW and size <= _FOUR_BITS:  # the most to decode and gather for a byte
+    if columns > FEW and size <= FOUR_BITS:  # the most to decode and gather for a byte
         return [] if drifts else [shape(groups=4, stages=stages) for stages in (6, 5)]
-    depths = (5, 4) if span * size <= 2 * _FOUR_BITS else (4,)
+    depths = (5, 4) if span * size <= 2 * FOUR_BITS else (4,)
     return [shape(groups=2, stages=stages) for stages in depths]
 
 

@@ -8,7 +8,7 @@ from math import ceil, sqrt
 from moetrace.instrumented.contract import GROUPING_BYTES, PRODUCT_COLUMNS, STREAM_WARPS, WARP
 from moetrace.instrumented.gpu import HOPPER_CC, Gpu
 from moetrace.instrumented.matmul.checks import SizedNode
-from moetrace.instrumented.matmul.layout import ceil_div, long_span, slices, strip_bytes, strips
+from moetrace.instrumented.matmul.layout import FOUR_BITS, ceil_div, long_span, slice_bytes, slices, strip_bytes, strips
 from moetrace.instrumented.matmul.options import Options
 from moetrace.rules.errors import MoetraceError
 
@@ -101,11 +101,12 @@ def _whole_row_shapes(node: SizedNode, variant: str) -> list[StreamShape]:
 
 def _tuned_rings(node: SizedNode, options: Options, run: float) -> list[tuple[int, int, int]]:
     """Warps, stages and span. The shortest runs are asked for whole; with prefetch, by a block small enough for the
-    next kernel's to start beside it.
+    next kernel's to start beside it. Four-bit types gain more from long spans.
     """
     span = long_span(node) if options.bulk_copies else 1
     if run <= _SHORT_RUN / 2:
-        return [(8, 3, 1) if options.prefetch or span == 1 else (_FEWER_WARPS, 1, span)]
+        small = span == 1 or (options.prefetch and slice_bytes(node) > FOUR_BITS)
+        return [(8, 3, 1) if small else (_FEWER_WARPS, 1, span)]
     return [(16, 1, span), (_FEWER_WARPS, 1, span)] if run > _SHORT_RUN and span > 1 else [(16, 2, 1)]
 
 

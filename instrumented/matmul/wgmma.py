@@ -36,6 +36,7 @@ def _defines(node: SizedNode, options: Options, shape: PipelineShape) -> dict[st
     items, of_each = _OF_SHORT_ITEMS if short else _OF_LONG_ITEMS
     return {name.upper(): value for name, value in vars(shape).items()} | {
         "SHARED_BYTES": shape.shared_bytes(node),
+        "ITEM_STAGES": shape.item_stages(node),
         "UNROLL": slice_steps(node),
         "PREFETCH_ITEMS": items,
         "PREFETCH_BYTES": of_each if prefetches else 0,

@@ -1,6 +1,7 @@
 """The kernels' source, run on the CPU. Each kernel costs a g++ run, so this is a sample; a GPU runs them all."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -84,6 +85,17 @@ def test_matches_the_reference_and_survives_bad_ids(way, type_name, make_node, w
     assert flagged
     assert np.isnan(out[~good]).all()
     assert error(out[good], expected[good]) <= MOST_ERROR
+
+
+@pytest.mark.parametrize(("width", "rows"), [(9, 200), (60, 456)])
+def test_wgmma_covers_every_row_however_its_last_turn_is_cut(width, rows):
+    node = replace(even_node("q4_K", width), rows=rows, k=512)
+    operands = random_operands(node)
+    expected = reference("q4_K", operands)
+    for blocks in (1, 2, 5, 7, 9, 14, 17, 20, 31, 50, 132):
+        device = replace(SMALL_HOPPER, multiprocessors=blocks)
+        out, _ = emulate(node, schedule_of(plan_on(device, node, WAYS["mmq_wgmma"].options), device), operands)
+        assert error(out, expected) <= MOST_ERROR, blocks
 
 
 @pytest.mark.parametrize("step", [0, 1], ids=["at_the_end", "past_it"])

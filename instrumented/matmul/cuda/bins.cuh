@@ -42,7 +42,7 @@ class Bins {
     }
 
     void cut_into_tiles(int min_tiles) const {
-        const auto tiles_for = [=](u32 count) { return max(min_tiles, int((count + COLUMNS - 1) / COLUMNS)); };
+        const auto tiles_for = [=](int count) { return max(min_tiles, ceil_div(count, COLUMNS)); };
 #pragma unroll 1
         for (int base = WARP * warp(); base < p.n_experts; base += THREADS) {
             const int expert = base + lane(), count = expert < p.n_experts ? count_of(expert) : 0;
@@ -54,10 +54,10 @@ class Bins {
             const int2 through = {__reduce_add_sync(ALL_LANES, earlier.x) + running_sum(tiles),
                                   __reduce_add_sync(ALL_LANES, earlier.y) + running_sum(count)};
             if (expert >= p.n_experts) continue;
-            const int first = through.x - tiles, each = count <= COLUMNS ? COLUMNS : per_tile(count, COLUMNS);
+            const int first = through.x - tiles, each = per_tile(count, COLUMNS);
             places[expert] = {first, each};
             if (blockIdx.x > 0) continue;
-            list.before[expert + 1] = through;
+            list.before[expert + 1] = through, list.claims[expert] = 0;
 #pragma unroll 1
             for (int i = 0; i < tiles; ++i) list.tiles[first + i] = {expert, max(0, min(each, count - i * each))};
         }
@@ -94,7 +94,10 @@ public:
         for (int bin = thread(); bin < p.n_experts + WARP; bin += THREADS) later[bin] = ranks[bin] = 0;
         __syncthreads();
         await_ids(p);
-        p.pairs() <= BATCH* THREADS ? count_pairs<BATCH>() : count_pairs<4 * BATCH>();
+        if (p.pairs() <= BATCH * THREADS)
+            count_pairs<BATCH>();
+        else
+            count_pairs<4 * BATCH>();
         __syncthreads();
         cut_into_tiles(min_tiles);
         __syncthreads();

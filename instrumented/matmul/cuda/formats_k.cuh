@@ -10,12 +10,12 @@ struct WithMinimums : Quantized {
 
     void read_header(const u8* line) {
         const uint4 h = *(const uint4*)line;
-        const auto six_bits = [](u32 first, u32 rest) {
-            const u32 four = part() < 2 ? first & 0x3f3f3f3f : (rest & 0x0f0f0f0f) | (first >> 2 & 0x30303030);
-            return two_bytes(four, part() % 2 ? 0x4342 : 0x4140, 0);
-        };
-        scales = mul2(six_bits(h.y, h.w), twice(h.x, 0));
-        minimums = mul2(six_bits(h.z, h.w >> 4), twice(h.x ^ 0x80000000, 1));
+        const u32 pick = part() % 2 ? 0x7362 : 0x5140;  // a scale and its minimum, twice
+        const u32 first = __byte_perm(h.y, h.z, pick), rest = __byte_perm(h.w, h.w >> 4, pick);
+        const u32 four = part() < 2 ? first : blend(rest, first >> 2, 0x0f0f0f0f);
+        constexpr u32 ZEROS = 0x64006400;
+        scales = mul2(sub2(and_or(four, 0x003f003f, ZEROS), ZEROS), twice(h.x, 0));
+        minimums = mul2(sub2(ZEROS, and_or(four >> 8, 0x003f003f, ZEROS)), twice(h.x, 1));
     }
 
     uint4 finish(uint4 q, int step) const {

@@ -37,7 +37,7 @@ inline void await_phase(u64* barrier, u32 parity) {
         : "memory");
 }
 
-// Bulk copies and wgmma see what ordinary stores and cp.async wrote to shared memory only after this.
+// Bulk copies see what this thread has stored in shared memory, such as a new barrier, only after this.
 inline void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // One box of a tensor, from a 32-bit word of a row on. What lies outside the tensor becomes zeros.

@@ -65,7 +65,7 @@ inline void prefetch_while_grouping(const Problem& p) {
     const Share share(p.pairs() * ROW_STRIPS);
     if (share.first == share.end) return;
     const Strip strip(p.expert_of(u32(share.first) / ROW_STRIPS), u32(share.first + STRIPS_AHEAD) % ROW_STRIPS);
-    strip.prefetch(p, min(BYTES, min(strip.rows, ceil_div(BYTES, ROW_BYTES)) * ROW_BYTES));
+    strip.prefetch(p, BYTES);
 }
 
 // The activations of `columns` pairs fit in shared memory. Changing them stalls the block, so it takes those of all its

@@ -41,7 +41,7 @@ struct Piece {
 
 struct Pipeline {
     using Pieces = Ring<Piece, PIECE_STAGES, false>;
-    using Spans = Ring<Span, STAGES, !BULK>;
+    using Spans = Ring<Span, STAGES, !BULK, SPAN_STAGES>;
     using Items = Ring<Item, ITEM_STAGES, true>;
 
     Piece piece_stages[PIECE_STAGES];
@@ -52,18 +52,18 @@ struct Pipeline {
     Items::Barriers item_barriers;
 
     Pieces pieces() { return {piece_stages, piece_barriers}; }
-    Spans spans() { return {span_stages, span_barriers}; }
+    Spans spans(int group = 0) { return {span_stages, span_barriers, STAGGERED ? group : 0}; }
     Items items() { return {item_stages, item_barriers}; }
 
     void init() {
         piece_barriers.init(WARP * GATHER_WARPS, GROUPS * GROUP_WARPS);
-        span_barriers.init(BULK ? 1 : WARP * WEIGHT_WARPS * (WHOLE_CHUNKS ? 1 : 2), GROUPS * GROUP_WARPS);
+        span_barriers.init(BULK ? 1 : WARP * WEIGHT_WARPS * (WHOLE_CHUNKS ? 1 : 2), STAGE_GROUPS * GROUP_WARPS);
         item_barriers.init(WARP, (GROUPS + 1) * GROUP_WARPS - 1);
         fence_async();
     }
 
     template <class Work> __forceinline__ void for_each_item(Work work) {
-        for (Items ring = items();; ring.advance(), ring.release()) {
+        for (Items ring = items();; ring.finish()) {
             const Item& item = ring.await_full();
             if (uniform(item.groups) == 0) return;
             work(item);

@@ -1,10 +1,7 @@
 // The three jobs of the wgmma kernel's loading warps. Each runs as far ahead as its ring lets it.
 #pragma once
 #include "pipeline.cuh"
-#include "tile_list.cuh"
-
-constexpr int ITEM_ROWS = GROUPS * GROUP_ROWS;
-using ItemOrder = TileOrder<ceil_div(ROWS, ITEM_ROWS)>;
+#include "pipeline_items.cuh"
 
 // While the helper lists the tiles, DRAM would be idle. The guess is that each expert has one.
 // Only a part of each item is asked for: DRAM would be idle again while a block read a whole one from L2.
@@ -29,39 +26,32 @@ inline void touch_first_item(const Problem& p, const TileList& list, int first_e
     if (bits < 0) *p.bad_id = 1;  // never, but the loads must not be optimised away
 }
 
-// The blocks take the items in turn. If the last turn would leave most of them idle, they share its items by rows.
-inline void list_items(const Problem& p, const TileList& list, const ItemOrder& order, Pipeline::Items ring) {
-    const int blocks = gridDim.x, last_turn = order.items() % blocks, whole = order.items() - last_turn;
-#pragma unroll 1
-    for (int turn = 0; turn < order.items(); turn += blocks) {
-        const u32 shares = turn < whole ? 1 : min(GROUPS, blocks / last_turn), share = blockIdx.x % shares;
-        const int number = turn + blockIdx.x / shares;
-        if (number >= order.items()) break;
-        const auto [index, row_tile] = order.place(number);
-        const int first_group = GROUPS * share / shares, first_row = (row_tile * GROUPS + first_group) * GROUP_ROWS;
-        if (first_row >= ROWS) break;
-        const int2 tile = list.tiles[index];
-        constexpr int TURNS = ceil_div(COLUMNS, WARP);
-        const auto column = [](int turn) { return min(WARP * turn + lane(), COLUMNS - 1); };
-        int pairs[TURNS];
-        float scales[TURNS];
-        for (int i = 0; i < TURNS; ++i) pairs[i] = list.pairs[index * COLUMNS + column(i)];
-        for (int i = 0; i < TURNS; ++i) scales[i] = p.scales[p.input_of(pairs[i])];
-        Item& item = ring.await_empty();
-        for (int i = 0; i < TURNS; ++i) {
-            (&item.inputs[i][lane() % 8].x)[lane() / 8] = p.input_of(pairs[i]);
-            if (const int at = WARP * i + lane(); at < COLUMNS) item.pair[at] = pairs[i], item.scale[at] = scales[i];
-        }
-        if (lane() == 0) {
-            item.expert = tile.x, item.count = tile.y, item.first_row = first_row;
-            item.groups = min(GROUPS * (share + 1) / shares - first_group, ceil_div(ROWS - first_row, GROUP_ROWS));
-        }
-        arrive(ring.filled());
-        ring.advance();
+inline void list_columns(const Problem& p, const TileList& list, int index, Item& item) {
+    const int2 tile = list.tiles[index];
+    constexpr int TURNS = ceil_div(COLUMNS, WARP);
+    int pairs[TURNS];
+    float scales[TURNS];
+    for (int i = 0; i < TURNS; ++i) pairs[i] = list.pairs[index * COLUMNS + min(WARP * i + lane(), COLUMNS - 1)];
+    for (int i = 0; i < TURNS; ++i) scales[i] = p.scales[p.input_of(pairs[i])];
+    for (int i = 0; i < TURNS; ++i) {
+        (&item.inputs[i][lane() % 8].x)[lane() / 8] = p.input_of(pairs[i]);
+        if (const int at = WARP * i + lane(); at < COLUMNS) item.pair[at] = pairs[i], item.scale[at] = scales[i];
     }
-    Item& end = ring.await_empty();
-    if (lane() == 0) end.groups = 0;
-    arrive(ring.filled());
+    if (lane() == 0) item.expert = tile.x, item.count = tile.y;
+}
+
+// An item is claimed only once there is room for it, since a late claim shares the work more evenly.
+inline void list_items(const Problem& p, const TileList& list, const ItemOrder& order, int* claims,
+                       Pipeline::Items ring) {
+#pragma unroll 1
+    for (int turn = 0;; ++turn, ring.advance()) {
+        Item& item = ring.await_empty();
+        const Cut cut = cut_item(order, claim_item(claims, turn));
+        if (lane() == 0) item.first_row = cut.first_group * GROUP_ROWS, item.groups = cut.groups;
+        if (cut.groups > 0) list_columns(p, list, cut.tile, item);
+        arrive(ring.filled());
+        if (cut.groups == 0) return;
+    }
 }
 
 // BULK: a box for each warpgroup. Otherwise strip by strip, which needs no alignment.

@@ -16,23 +16,12 @@ class Products {
     const int group;
     Pipeline::Spans spans;
     Pipeline::Pieces pieces;
-    int stages_of_others = STAGGERED ? group : 0;  // before this warpgroup's next
 
-    // Every warp goes through every stage: one that missed a phase could not tell the next from the one before.
-    const u8* await_span() {
-        if constexpr (STAGGERED) {
-#pragma unroll 1
-            for (int i = 0; i < stages_of_others; ++i) spans.skip();
-            stages_of_others = GROUPS - 1;
-        }
-        return spans.await_full().of_group[STAGGERED ? 0 : group];
-    }
+    const u8* await_span() { return spans.await_full().of_group[STAGGERED ? 0 : group]; }
 
-    const Piece& await_piece() {
-        const Piece& piece = pieces.await_full();
-        fence_async();
-        return piece;
-    }
+    // The barrier counts cp.async's copies only once they have landed. A proxy fence here would drain just this warp's
+    // own accesses, at a cost of 2 to 8%; FlashAttention 3 does without one too.
+    u64 await_piece() { return swizzled(&pieces.await_full()); }
 
     // A batch stays under way until the next has begun, so a piece is released a batch late. A span's last batch is
     // awaited: with products under way across the loop's end, ptxas would put a wait behind every one.
@@ -54,8 +43,8 @@ class Products {
                     rows[i] = operand(upper.decode(step + i), lower.decode(step + i));
                     pin(rows[i].first), pin(rows[i].second);
                 }
-                if (last) spans.advance(), spans.release();
-                if (step % PIECE_STEPS == 0) columns = swizzled(&await_piece());
+                if (last) spans.finish();
+                if (step % PIECE_STEPS == 0) columns = await_piece();
                 begin_products();
                 for (int i = 0; i < BATCH; ++i) {
                     const int own = (step + i) % PIECE_STEPS;
@@ -81,7 +70,7 @@ class Products {
     template <int N> __forceinline__ void multiply_floats(float4 (&sums)[N / 8]) {
 #pragma unroll 1
         for (int slice = 0; slice < SLICES; ++slice, spans.advance(), pieces.advance()) {
-            const u64 rows = swizzled(await_span()), columns = swizzled(&await_piece());
+            const u64 rows = swizzled(await_span()), columns = await_piece();
             begin_products();
             for (int i = 0; i < 4; ++i) wgmma<N>(sums, rows + 2 * i, columns + 2 * i);
             commit_products();
@@ -120,14 +109,14 @@ class Products {
     void sit_out() {
 #pragma unroll 1
         for (int piece = 0; piece < PIECES; ++piece) {
-            if (piece % (PIECES / SPANS) == 0) await_span(), spans.advance(), spans.release();
+            if (piece % (PIECES / SPANS) == 0) spans.skip();
             pieces.skip();
         }
     }
 
 public:
     Products(const Problem& p, Pipeline& pipeline, int group)
-        : p(p), group(group), spans(pipeline.spans()), pieces(pipeline.pieces()) {}
+        : p(p), group(group), spans(pipeline.spans(group)), pieces(pipeline.pieces()) {}
 
     __forceinline__ void take(const Item& item) {
         group < uniform(item.groups) ? multiply<COLUMNS>(item, uniform(item.count)) : sit_out();

@@ -61,8 +61,9 @@ struct Strip {
     bool has(int row) const { return ROWS % STRIP_ROWS == 0 || row < rows; }
     u32 skew() const { return WHOLE_CHUNKS && STRIP_ROWS * ROW_BYTES % 16 == 0 ? 0 : start % 16; }
 
-    // Asks L2 for so many bytes from the first row on; with FUSED, for the gate's too.
+    // Asks L2 for so many bytes from the first row on, as far as the expert has them; with FUSED, for the gate's too.
     void prefetch(const Problem& p, int bytes) const {
+        if (u64(rows) * ROW_BYTES < bytes) bytes = rows * ROW_BYTES;
         prefetch_run(p.weights, start, bytes);
         if (FUSED) prefetch_run(p.gate, start, bytes);
     }

@@ -116,10 +116,8 @@ public:
         if constexpr (PREFETCH_BYTES > 0) {
             int left = team_rank() + lane() == 0 ? PREFETCH_BYTES / (1 + FUSED) / teams() : 0;
 #pragma unroll 1
-            for (int next = task; next < end && left > 0; next += stride, left -= STRIP_ROWS * ROW_BYTES) {
-                const Strip strip = locate(next);
-                strip.prefetch(p, min(left, min(strip.rows, STRIP_ROWS) * ROW_BYTES));
-            }
+            for (int next = task; next < end && left > 0; next += stride, left -= STRIP_ROWS * ROW_BYTES)
+                locate(next).prefetch(p, min(left, STRIP_ROWS * ROW_BYTES));
         }
     }
 

@@ -6,13 +6,14 @@ struct TileList {
     int2* before;      // [n_experts + 1]: the tiles and the pairs of earlier experts
     int2* tiles;       // expert, and count of pairs
     int* pairs;        // [tile][COLUMNS]
+    int* claims;       // [n_experts]: wgmma's count of claimed items, for the shard that starts there
     float4* partials;  // stream-k: [block][the sums of a tile]
 };
 static_assert(sizeof(TileList) == TILE_LIST_BYTES, "TileList in launches.py");
 
 // The pairs in each of the fewest tiles of `columns` that hold `count`, spread evenly in eights.
 inline int per_tile(int count, int columns) {
-    return count ? ceil_div(count, 8 * ceil_div(count, columns)) * 8 : columns;
+    return count > columns ? ceil_div(count, 8 * ceil_div(count, columns)) * 8 : columns;
 }
 
 // Numbers the items of a shard's experts. An item is one column tile by one row tile.
@@ -29,12 +30,19 @@ public:
     }
 
     int items() const { return tiles * ROW_TILES; }
+    int end_tile() const { return first_tile + tiles; }
+
+    // The first column tile of an item's band, and how many the band has.
+    uint2 band_of(u32 item) const {
+        const int earlier = item / (BAND * ROW_TILES) * BAND;
+        return {u32(first_tile + earlier), u32(min(BAND, tiles - earlier))};
+    }
 
     // Its column tile and row tile. The former varies fastest within a band, so that an expert's tiles find its
     // weights in L2.
     uint2 place(u32 item) const {
-        const u32 band = item / (BAND * ROW_TILES), within = item % (BAND * ROW_TILES);
-        const u32 across = min(BAND, tiles - int(band) * BAND);
-        return {first_tile + band * BAND + within % across, within / across};
+        const auto [first, across] = band_of(item);
+        const u32 within = item % (BAND * ROW_TILES);
+        return {first + within % across, within / across};
     }
 };

@@ -16,7 +16,8 @@ inline void load(const Problem& p, const TileList& list, Pipeline& pipeline, int
     if (BULK && rank == 0 && lane() == 0) prefetch_map(p.weights_map);
     await_inputs(true);
     if (rank < 0) {
-        list_items(p, list, {list, first_expert, end_expert, skip_if_empty}, pipeline.items());
+        list_items(p, list, {list, first_expert, end_expert, skip_if_empty}, list.claims + first_expert,
+                   pipeline.items());
     } else if (rank < WEIGHT_WARPS) {
         Pipeline::Spans ring = pipeline.spans();
         pipeline.for_each_item([&](const Item& item) { copy_weights(p, item, rank, ring); });

@@ -18,7 +18,10 @@ _VECTOR_BYTES = 16
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExpertWeights:
-    """`n_experts` matrices of `rows` x `k`. `data` is their bytes as in a GGUF file; a NumPy array is uploaded."""
+    """`n_experts` matrices of `rows` x `k`. `data` is their bytes as in a GGUF file; a NumPy array is uploaded.
+
+    Their range is checked here, once. A buffer that is filled later should start as zeros.
+    """
 
     type: str
     n_experts: int

@@ -55,7 +55,7 @@ class PipelineShape:
         return line_pitch(node, span=self.span, bulk=self.bulk) if node.quantized else ATOM_BYTES
 
     def item_stages(self, node: SizedNode) -> int:
-        """Fewer share the work more evenly. A third is needed where the weights run a whole item ahead."""
+        """Fewer share the work more evenly. A third lets weights run a whole item ahead, if their ring holds one."""
         return 3 if self.stages * self.span >= self._readers * slices(node, slice_steps(node)) else 2
 
     def shared_bytes(self, node: SizedNode) -> int:

@@ -3,11 +3,13 @@
 from moetrace.instrumented.contract import HELD_SLICES, SMALL_BLOCK_WARPS, WARP
 from moetrace.instrumented.matmul.checks import SizedNode
 from moetrace.instrumented.matmul.launches import Launch, source
-from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, has_half_tail, slices
+from moetrace.instrumented.matmul.layout import ceil_div, converted_inputs, has_half_tail, slices, strips
+from moetrace.rules.errors import MoetraceError
 
 _RUN = 1024  # pairs that one block puts into their tiles
 _MOST_LISTERS = 64
 _ENOUGH_BLOCKS = 128
+_MOST_ITEMS = 2**31 - 1  # the kernels number them in an int
 
 
 class TileListing:
@@ -15,6 +17,10 @@ class TileListing:
 
     def __init__(self, node: SizedNode, columns: int, min_tiles: int = 0) -> None:
         self._node, self._columns, self._min_tiles = node, columns, min_tiles
+        if self.most_tiles(node.n_experts) * strips(node) > _MOST_ITEMS:
+            raise MoetraceError(
+                f"{node.n_experts} experts of {node.rows} rows make too many tiles at width {node.width}"
+            )
 
     def most_tiles(self, experts: int) -> int:
         """Of so many experts, whatever the routing."""

@@ -138,12 +138,12 @@ def scaled_mxfp4(node, exponent):
     return operands
 
 
-def as_large_as(node, share):
-    """Random operands whose every block has that share of the largest d that is taken, and no dmin."""
+def as_large_as(node, share, which=0):
+    """Random operands whose every block has that share of the largest d that is taken, or of dmin. The other is 0."""
     operands = random_operands(node)
     blocks = operands.weights.reshape(-1, ggml_types.TYPES[node.type].block_bytes).copy()
-    first, *others = FACTORS[node.type]
-    blocks[:, scale_bytes(node.type)] = np.float16([share * LARGEST_DECODED / first] + [0] * len(others)).view(np.uint8)
+    scales = [share * LARGEST_DECODED / factor * (at == which) for at, factor in enumerate(FACTORS[node.type])]
+    blocks[:, scale_bytes(node.type)] = np.float16(scales).view(np.uint8)
     return replace(operands, weights=blocks.reshape(operands.weights.shape))
 
 

@@ -60,6 +60,7 @@ def run(way, node, operands):
         ("mmq_wgmma", "q4_K", even_node, 40),
         ("mmq_wgmma", "mxfp4", ragged_node, 17),
         ("mmq_wgmma_split_empty_tiles", "q5_0", ragged_node, 9),
+        ("mmq_wgmma_split_empty_tiles", "q4_K", even_node, 40),
         ("single_tuned_fused", "mxfp4", bundled_node, 1),
         ("grouped_tuned", "q6_K", bundled_node, 9),
         ("grouped_tuned", "q8_0", bundled_node, 9),
@@ -87,8 +88,8 @@ def test_matches_the_reference_and_survives_bad_ids(way, type_name, make_node, w
     assert error(out[good], expected[good]) <= MOST_ERROR
 
 
-@pytest.mark.parametrize(("width", "rows"), [(9, 200), (60, 456)])
-def test_wgmma_covers_every_row_however_its_last_turn_is_cut(width, rows):
+@pytest.mark.parametrize(("width", "rows"), [(9, 200), (60, 456), (200, 328)])
+def test_wgmma_covers_every_row_however_its_last_round_is_cut(width, rows):
     node = replace(even_node("q4_K", width), rows=rows, k=512)
     operands = random_operands(node)
     expected = reference("q4_K", operands)
@@ -107,9 +108,9 @@ def test_the_range_that_is_checked_is_the_one_that_mxfp4_decodes_exactly(end, ou
     assert is_exact == (step == 0)
 
 
-@pytest.mark.parametrize("type_name", FACTORS)
-def test_the_range_that_is_checked_ends_where_decoding_overflows(type_name):
+@pytest.mark.parametrize(("type_name", "which"), [(name, at) for name in FACTORS for at in range(len(FACTORS[name]))])
+def test_the_range_that_is_checked_ends_where_decoding_overflows(type_name, which):
     node = bundled_node(type_name, 1)
-    within, beyond = as_large_as(node, 0.999), as_large_as(node, 1.02)
+    within, beyond = as_large_as(node, 0.999, which), as_large_as(node, 1.02, which)
     assert error(run("single", node, within)[0], reference(type_name, within)) <= MOST_ERROR
     assert not np.isfinite(run("single", node, beyond)[0]).all()

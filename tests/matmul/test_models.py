@@ -49,6 +49,32 @@ def test_sampled_rows_match_and_all_are_written(shape, type_name, card):
     cp.get_default_memory_pool().free_all_blocks()
 
 
+@pytest.mark.parametrize(
+    ("shape", "type_name", "width", "shards"),
+    [
+        ("qwen3-30b-up", "q4_K", 128, 1),
+        ("qwen3-30b-down", "q8_0", 512, 3),
+        ("qwen3-30b-up", "f16", 512, 1),
+        ("2880x2880x32x4", "mxfp4", 2048, 1),
+    ],
+)
+def test_large_products_repeat_bit_for_bit(shape, type_name, width, shards):
+    """Two inputs alternate, so that a tile which is read before it has landed shows."""
+    cp, random, node = gpu.cupy(), np.random.default_rng(0), make_cell(shape, type_name, width).node
+    weights = ExpertWeights.random(type_name, n_experts=node.n_experts, rows=node.rows, k=node.k)
+    matmul = Matmul(plan_on(gpu.current_gpu(), node, Options(policy="tuned", shards=shards)))
+    ids = cp.asarray(random_ids("skewed", width, node.top_k, node.n_experts, random))
+    inputs = [cp.asarray(random.standard_normal((width, node.ne11, node.k), np.float32)) for _ in range(2)]
+
+    def product_of(x):
+        out = cp.full((width, node.top_k, node.rows), np.nan, np.float32)
+        matmul.launch(weights, x, ids, out)
+        return out
+
+    pairs = [(x, product_of(x)) for x in inputs]
+    assert all(cp.array_equal(product_of(x), first) for x, first in pairs * 100)
+
+
 def test_operands_that_do_not_fit_are_refused():
     cp, node = gpu.cupy(), make_cell("256x32x4x2", "q4_K", 3).node
     weights, other = (ExpertWeights.random("q4_K", n_experts=4, rows=rows, k=256) for rows in (32, 16))

@@ -204,3 +204,10 @@ def test_flags_spell_every_option():
     assert options_from(parser.parse_args([])) == Options()
     given = parser.parse_args(["--policy=tuned", "--no-cp-async", "--stream-k", "--shards=4", "--unroll=2"])
     assert options_from(given) == Options(policy="tuned", cp_async=False, stream_k=True, shards=4, unroll=2)
+
+
+@pytest.mark.parametrize("wgmma", [False, True])
+def test_more_tiles_than_the_kernels_can_number_are_refused(wgmma):
+    node = Node("q4_K", 2**15, top_k=1, n_experts=4096, ne11=1, rows=2**18, k=256)
+    with pytest.raises(MoetraceError, match="too many tiles at width 32768"):
+        schedule_of(plan_on(H100, node, Options(path="mmq", wgmma=wgmma, skip_empty_tiles=False)), H100)

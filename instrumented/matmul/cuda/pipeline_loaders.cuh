@@ -15,7 +15,7 @@ inline void prefetch_first_items(const Problem& p, int first_expert, int end_exp
     }
 }
 
-// list_items() must load the count of tiles, then a tile and its pairs, then their scales. By the same guess, the idle
+// Listing an item loads the count of tiles, then a tile and its pairs, then their scales. By the same guess, the idle
 // warpgroups bring the latter into L1 meanwhile, a sector of eight a thread. A prefetch instruction does not.
 inline void touch_first_item(const Problem& p, const TileList& list, int first_expert, int end_expert) {
     const ItemOrder order(first_expert, end_expert - first_expert);
@@ -44,9 +44,9 @@ inline void list_columns(const Problem& p, const TileList& list, int index, Item
 inline void list_items(const Problem& p, const TileList& list, const ItemOrder& order, int* claims,
                        Pipeline::Items ring) {
 #pragma unroll 1
-    for (int turn = 0;; ++turn, ring.advance()) {
+    for (int taken = 0;; ++taken, ring.advance()) {
         Item& item = ring.await_empty();
-        const Cut cut = cut_item(order, claim_item(claims, turn));
+        const Cut cut = cut_item(order, claim_item(claims, taken));
         if (lane() == 0) item.first_row = cut.first_group * GROUP_ROWS, item.groups = cut.groups;
         if (cut.groups > 0) list_columns(p, list, cut.tile, item);
         arrive(ring.filled());

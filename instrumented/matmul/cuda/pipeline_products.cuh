@@ -19,8 +19,8 @@ class Products {
 
     const u8* await_span() { return spans.await_full().of_group[STAGGERED ? 0 : group]; }
 
-    // The barrier counts cp.async's copies only once they have landed. A proxy fence here would drain just this warp's
-    // own accesses, at a cost of 2 to 8%; FlashAttention 3 does without one too.
+    // PTX asks for a proxy fence between cp.async and wgmma, which would cost 2 to 8%. Like FlashAttention 3, we rely
+    // on Hopper's barrier counting a copy only once it has landed. test_models.py repeats large products bit for bit.
     u64 await_piece() { return swizzled(&pieces.await_full()); }
 
     // A batch stays under way until the next has begun, so a piece is released a batch late. A span's last batch is
@@ -67,6 +67,7 @@ class Products {
         if constexpr (HALF_TAIL) multiply_span<N>(strip, SPANS - 1, true, sums);
     }
 
+    // Floats are never staggered, so the warpgroup reads every stage.
     template <int N> __forceinline__ void multiply_floats(float4 (&sums)[N / 8]) {
 #pragma unroll 1
         for (int slice = 0; slice < SLICES; ++slice, spans.advance(), pieces.advance()) {

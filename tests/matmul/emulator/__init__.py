@@ -33,6 +33,8 @@ _FLAGS += ["-mf16c"] * (platform.machine() == "x86_64")
 def emulate(node, schedule, operands):
     """The output, and whether a bad id was flagged."""
     arrays = {name: _guarded(np.zeros(size, np.uint8)) for name, size in (schedule.scratch | {"bad_id": 4}).items()}
+    if "claims" in arrays:
+        arrays["claims"][:] = 1  # an earlier launch leaves its counts
     arrays |= {name: _guarded(array) for name, array in vars(operands).items() if array is not None}
     arrays["out"] = _guarded(np.full((node.width, node.top_k, node.rows), np.nan, np.float32))
     problem, tiles = structures(checked(node), {name: array.ctypes.data for name, array in arrays.items()})

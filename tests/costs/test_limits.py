@@ -110,7 +110,7 @@ def test_our_kernels_time_is_attainable_on_their_card(capture_folder):
     capture = load(capture_folder("grouped-on"))
     assert capture.limits.filter(width=1, matrices=2)["attainable_ns"].item() == pytest.approx(2 * ours)
     messages = [found.message for found in explain(capture).findings if found.code == "kernel_limit"]
-    assert any("moetrace's own kernels take 56.0 us" in message for message in messages)
+    assert any("moetrace's own kernels take 54.4 us" in message for message in messages)
 
 
 def test_an_estimate_above_the_limit_has_no_share(capture_folder):

@@ -1,6 +1,6 @@
 """tune-v1.tar.xz is never made anew: every later version must still read it.
 
-It is the tuning of docs/tune.md, on an H100, without the routing of two loads.
+It is a tuning on an H100, without the routing of two loads. The two tune-v1-answer files are what it gave then.
 """
 
 import json
@@ -18,7 +18,7 @@ from moetrace.tuning.choosing import Chooser
 from moetrace.tuning.folder import open_tuning
 from moetrace.tuning.learning import Recordings
 
-RESULTS = Path(__file__).parents[2] / "app/examples/results"
+ANSWER = Path(__file__).with_name("tune-v1-answer")
 
 
 @pytest.fixture
@@ -28,16 +28,16 @@ def stored(tmp_path):
     return tmp_path
 
 
-def test_format_1_gives_the_examples_answer(stored):
+def test_format_1_still_gives_its_answer(stored):
     folder = open_tuning(stored)
     tuning = Tuning(folder, Program("server", (), ("llama-server",), tuple(folder.command[1:])), Recordings(folder))
-    answer, example = tuning.to_dict(), json.loads((RESULTS / "tune-small-card.json").read_text())
+    answer, earlier = tuning.to_dict(), json.loads(ANSWER.with_suffix(".json").read_text())
     for key in ("command", "env", "loads", "before", "after", "context_filled", "free_vram_mib"):
-        assert answer[key] == pytest.approx(example[key])
+        assert answer[key] == pytest.approx(earlier[key])
     assert answer["reached"]["prompt"]["link_gb_s"] <= folder.link_gb_s
     screen = " ".join(render(tuning, [], Style()).split())
     assert "--loads" not in screen
-    for line in (RESULTS / "tune-small-card.txt").read_text().splitlines():
+    for line in ANSWER.with_suffix(".txt").read_text().splitlines():
         if not line.startswith(("--allow", "Saved")):
             assert " ".join(line.split()) in screen
 

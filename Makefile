@@ -9,7 +9,7 @@ SOURCE_FOLDERS := $(shell find app rules parsers analyses instrumented notebooks
 demo: $(VENV)/.project
 	@echo "A plain llama-server on a card that is too small for its model, whose weights are random:"
 	$(BIN)/moetrace explain app/examples/small-card
-	@echo; echo "What moetrace tune printed for the same setup, on a GPU:"
+	@echo; echo "What moetrace tune printed for the same model and free VRAM, on an H100:"
 	@cat app/examples/results/tune-small-card.txt
 
 test: $(VENV)/.development

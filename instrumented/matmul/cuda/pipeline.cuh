@@ -1,6 +1,6 @@
 // The shared memory through which the wgmma kernel's warps hand on their work: three rings.
 //
-// An item is GROUPS x 64 rows of one expert by up to COLUMNS pairs. Its weights come a span at a time. Its activations
+// An item is up to GROUPS x 64 rows of one expert by COLUMNS pairs. Its weights come a span at a time. Its activations
 // come in pieces of PIECE_ATOMS atoms, an atom being two steps of every column.
 // If STAGGERED, the warpgroups take turns: each gets its rows of a span as a stage of their own.
 #pragma once

@@ -36,7 +36,7 @@ def check_scales(type_name: str, scales: npt.NDArray[np.uint8]) -> None:
     if type_name == "mxfp4":
         _check_exponents(scales[:, 0])
         return
-    magnitudes = np.ascontiguousarray(scales).view(np.uint16).T & _MAGNITUDE
+    magnitudes = scales.view(np.uint16).T & _MAGNITUDE
     magnitudes[magnitudes >= _INFINITY] = 0  # such weights are no numbers in any kernel
     reach = np.dot([float(bits.max().view(np.float16)) for bits in magnitudes], FACTORS[type_name])
     if reach > LARGEST_DECODED:

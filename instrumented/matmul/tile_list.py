@@ -44,5 +44,10 @@ class TileListing:
 
     def scratch(self) -> dict[str, int]:
         node, tiles = self._node, self.most_tiles(self._node.n_experts)
-        lists = {"before": 8 * (node.n_experts + 1), "tiles": 8 * tiles, "pairs": 4 * tiles * self._columns}
-        return lists | {"claims": 4 * node.n_experts} | converted_inputs(node, node.inputs)
+        return {
+            "before": 8 * (node.n_experts + 1),
+            "tiles": 8 * tiles,
+            "pairs": 4 * tiles * self._columns,
+            "claims": 4 * node.n_experts,
+            **converted_inputs(node, node.inputs),
+        }

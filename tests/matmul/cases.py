@@ -132,18 +132,19 @@ def random_operands(node, routing="spread"):
 
 def scaled_mxfp4(node, exponent):
     """Random operands whose every block has that power of two as its scale."""
-    operands = random_operands(node)
-    operands.weights = operands.weights.copy()
-    operands.weights[..., ::17] = 127 + exponent
-    return operands
+    return _with_scales(node, np.uint8([127 + exponent]))
 
 
 def as_large_as(node, share, which=0):
     """Random operands whose every block has that share of the largest d that is taken, or of dmin. The other is 0."""
+    scales = [share * LARGEST_DECODED / factor * (at == which) for at, factor in enumerate(FACTORS[node.type])]
+    return _with_scales(node, np.float16(scales))
+
+
+def _with_scales(node, scales):
     operands = random_operands(node)
     blocks = operands.weights.reshape(-1, ggml_types.TYPES[node.type].block_bytes).copy()
-    scales = [share * LARGEST_DECODED / factor * (at == which) for at, factor in enumerate(FACTORS[node.type])]
-    blocks[:, scale_bytes(node.type)] = np.float16(scales).view(np.uint8)
+    blocks[:, scale_bytes(node.type)] = scales.view(np.uint8)
     return replace(operands, weights=blocks.reshape(operands.weights.shape))
 
 
